@@ -1,0 +1,1 @@
+"""One reader per data set, one sample type, and rendered scenes."""

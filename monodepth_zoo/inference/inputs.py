@@ -1,0 +1,114 @@
+"""A user's images and cameras, checked and resized for a network."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monodepth_zoo.errors import InputError
+from monodepth_zoo.files import PathLike, is_url
+from monodepth_zoo.geometry import cameras
+from monodepth_zoo.geometry.poses import checked_poses, relative
+from monodepth_zoo.inference.images import ImageInput, Picture, load_picture, resize
+from monodepth_zoo.inference.spec import ModelSpec
+
+MAX_SOURCES = 8
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of one `predict` call."""
+
+    image: ImageInput
+    focal_px: float | None = None
+    intrinsics: Any = None
+    sources: Sequence[ImageInput] = ()
+    poses: Any = None
+
+
+@dataclass(frozen=True)
+class NetworkView:
+    """uint8 pixels [H, W, 3] at the network's size, with their intrinsics if known."""
+
+    pixels: np.ndarray
+    intrinsics: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    picture: Picture
+    origin: PathLike | None
+    intrinsics: np.ndarray | None  # In pixels of `picture`.
+    target: NetworkView
+    sources: list[NetworkView]
+    source_from_target: list[np.ndarray]
+
+
+def prepare(request: Request, spec: ModelSpec, multi_view: bool) -> Prepared:
+    views = _count_views(request, multi_view)
+    if request.focal_px is not None and request.intrinsics is not None:
+        raise InputError("Give focal_px or intrinsics, not both.")
+    poses = [] if request.poses is None else checked_poses(request.poses, views)
+    pictures = [load_picture(image) for image in (request.image, *request.sources)]
+    matrices = _intrinsics(request, pictures)
+    target, *sources = (_for_network(*view, spec) for view in zip(pictures, matrices, strict=True))
+    origin = request.image if isinstance(request.image, str | os.PathLike) else None
+    if origin is not None and not is_url(origin):
+        origin = Path(origin).expanduser().absolute()
+    return Prepared(
+        pictures[0], origin, matrices[0], target, sources, [relative(pose, poses[0]) for pose in poses[1:]]
+    )
+
+
+def _count_views(request: Request, multi_view: bool) -> int:
+    if not isinstance(request.sources, list | tuple) and getattr(request.sources, "ndim", 0) != 4:
+        raise InputError("sources must be a list of images, even if it holds only one.")
+    count = len(request.sources)
+    if count and not multi_view:
+        raise InputError("This model sees one image, so it takes no sources. Use a depthmamba-fusion model.")
+    if count > MAX_SOURCES:
+        raise InputError(f"sources holds {count} images; the limit is {MAX_SOURCES}.")
+    if count and request.poses is None:
+        raise InputError("sources need poses: one 4×4 camera-to-world matrix for each of [image, *sources].")
+    if request.poses is not None and request.intrinsics is None and request.focal_px is None:
+        raise InputError("poses need intrinsics or focal_px.")
+    return 1 + count
+
+
+def _intrinsics(request: Request, pictures: list[Picture]) -> list[np.ndarray | None]:
+    if request.intrinsics is not None:
+        name, shared = "intrinsics", len(cameras.as_matrices(request.intrinsics, 3, "intrinsics")) == 1
+        matrices = list(cameras.checked_intrinsics(request.intrinsics, len(pictures)))
+    elif request.focal_px is not None:
+        name, shared = "focal_px", True
+        try:
+            matrices = [cameras.centred(float(request.focal_px), picture.size) for picture in pictures]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"focal_px must be a number, not {request.focal_px!r}.") from error
+    else:
+        return [None] * len(pictures)
+    if shared and len({picture.size for picture in pictures}) > 1:
+        raise InputError(f"The views differ in size, so one {name} cannot fit them. Give intrinsics for each.")
+    for matrix, picture in zip(matrices, pictures, strict=True):
+        check_focal_length(matrix, picture.size, name)
+    return list(matrices)
+
+
+def check_focal_length(intrinsics: np.ndarray, size: tuple[int, int], name: str) -> None:
+    """Refuse a field of view beyond 157°: the focal length is then in millimetres, or normalised."""
+    for focal, side in ((intrinsics[1, 1], size[0]), (intrinsics[0, 0], size[1])):
+        if not side / 10 <= focal < math.inf:
+            raise InputError(
+                f"{name} gives a focal length of {focal:g} for a {size[1]}×{size[0]} image. "
+                "It must be in pixels of that image, not in millimetres or normalised."
+            )
+
+
+def _for_network(picture: Picture, intrinsics: np.ndarray | None, spec: ModelSpec) -> NetworkView:
+    size = spec.size_for(picture.size, None if intrinsics is None else cameras.focal_length(intrinsics))
+    scaled = None if intrinsics is None else cameras.resized(intrinsics, picture.size, size)
+    return NetworkView(resize(picture.image, size), scaled)

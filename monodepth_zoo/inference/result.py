@@ -1,0 +1,101 @@
+"""One image's depth, and the files that it can become."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from monodepth_zoo.errors import InputError
+from monodepth_zoo.files import PathLike, atomic_path
+from monodepth_zoo.geometry import cameras
+from monodepth_zoo.inference import clouds
+from monodepth_zoo.inference.colours import ColourRange, colourise
+
+FORMATS = ("jpg", "png", "npy", "ply")
+ASSUMED_FIELD_OF_VIEW = 65.0  # Degrees across the longer side, about that of a phone's main camera.
+PNG_UNITS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class DepthResult:
+    """Depth of one image.
+
+    Attributes:
+        depth: float32 [H, W] at the image's size, along the optical axis.
+        confidence: float32 [H, W] from 0 to 1, or None if the model gives none.
+        metric: True if `depth` is in metres, False if it is right only up to one factor.
+        image: The upright RGB image.
+        intrinsics: 3×3, as given or from EXIF; None if unknown.
+        sky_depth: Pixels at least this far are sky, or too far to tell from it.
+        source: The path or URL that the image came from, if any.
+    """
+
+    depth: np.ndarray = field(repr=False)
+    confidence: np.ndarray | None = field(default=None, repr=False)
+    metric: bool = False
+    image: Image.Image | None = field(default=None, repr=False)
+    intrinsics: np.ndarray | None = field(default=None, repr=False)
+    sky_depth: float = math.inf
+    source: PathLike | None = None
+
+    @property
+    def note(self) -> str:
+        """What the numbers mean. Every file that can hold a note gets this one."""
+        return "Depth in metres" if self.metric else "Depth up to scale (relative), not metres"
+
+    def colorize(self, depth_range: ColourRange | None = None) -> Image.Image:
+        """A picture in which near is bright. Give (near, far) to colour several results alike."""
+        if depth_range is not None and not 0 < depth_range[0] < depth_range[1] < math.inf:
+            raise InputError(f"depth_range must be (near, far) with 0 < near < far, not {depth_range}.")
+        return colourise(self.depth, depth_range)
+
+    def point_mask(self) -> np.ndarray:
+        """bool [H, W]: the pixels that become points. Not sky, depth edges or those of low confidence."""
+        mask = (self.depth > 0) & (self.depth < self.sky_depth) & clouds.on_a_surface(self.depth, self._camera())
+        return mask if self.confidence is None else mask & (self.confidence >= clouds.MIN_CONFIDENCE)
+
+    def points(self, mask: np.ndarray | None = None) -> np.ndarray:
+        """float32 [N, 3] in the camera's frame (x right, y down, z forward), for `mask` or `point_mask()`."""
+        rows, columns = np.nonzero(self.point_mask() if mask is None else mask)
+        return cameras.rays(self._camera(), rows, columns) * self.depth[rows, columns, None]
+
+    def save(self, path: PathLike) -> Path:
+        """Write `.jpg` (colours), `.png` (16-bit, depth × 256), `.npy` (float32) or `.ply` (points)."""
+        path = Path(path).expanduser()
+        suffix = path.suffix.lower().replace(".jpeg", ".jpg")
+        if suffix[1:] not in FORMATS:
+            raise InputError(f"Cannot save {path}: the name must end in .{', .'.join(FORMATS)}.")
+        if self.source and path.exists() and Path(self.source).exists() and path.samefile(self.source):
+            raise InputError(f"Cannot save {path}: that is the input image.")
+        with atomic_path(path) as partial:
+            if suffix == ".jpg":
+                self.colorize().save(partial, quality=92, comment=self.note)
+            elif suffix == ".png":
+                self._save_png(partial)
+            elif suffix == ".npy":
+                with partial.open("wb") as file:
+                    np.save(file, self.depth)
+            else:
+                self._save_ply(partial)
+        return path
+
+    def _camera(self) -> np.ndarray:
+        if self.intrinsics is not None:
+            return self.intrinsics
+        height, width = self.depth.shape
+        focal_px = max(height, width) / 2 / math.tan(math.radians(ASSUMED_FIELD_OF_VIEW / 2))
+        return cameras.centred(focal_px, (height, width))
+
+    def _save_png(self, path: Path) -> None:
+        notes = PngInfo()
+        notes.add_text("Description", f"{self.note}; stored value = depth x {PNG_UNITS}")
+        stored = np.rint(self.depth * PNG_UNITS).clip(self.depth > 0, 65535).astype(np.uint16)
+        Image.fromarray(stored).save(path, pnginfo=notes, compress_level=1)
+
+    def _save_ply(self, path: Path) -> None:
+        mask = self.point_mask()
+        colours = np.asarray(self.image or self.colorize())[mask]
+        clouds.write_ply(path, self.points(mask), colours, self.note)

@@ -1,0 +1,1 @@
+"""The networks. Each family is one file that ends in its registered builders."""

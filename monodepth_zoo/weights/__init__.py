@@ -1,0 +1,1 @@
+"""The manifest, checkpoint files, and where they come from."""

@@ -1,0 +1,1 @@
+def model_card(*a): return None

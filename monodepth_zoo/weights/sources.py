@@ -1,0 +1,63 @@
+"""Finding a manifest entry's file: the user's source, then the package, then the manifest's own."""
+
+import os
+from pathlib import Path
+
+from torch import Tensor
+
+from monodepth_zoo.errors import CheckpointError
+from monodepth_zoo.files import PathLike, atomic_path, cache_folder, download, is_url, sha256
+from monodepth_zoo.weights import hub, manifest
+from monodepth_zoo.weights.checkpoint import WEIGHTS_FILE, read_tensors
+from monodepth_zoo.weights.manifest import Backbone, ModelInfo
+
+ENVIRONMENT_VARIABLE = "MONODEPTH_ZOO_WEIGHTS"
+
+
+def pretrained_tensors(info: ModelInfo, user_source: PathLike | None = None) -> dict[str, Tensor]:
+    """Every tensor of a checkpoint, with those of its backbone."""
+    tensors = read_tensors(locate(info, user_source), info.sha256, info.size)
+    return {**backbone_tensors(info.backbone), **tensors} if info.backbone else tensors
+
+
+def backbone_tensors(backbone: Backbone) -> dict[str, Tensor]:
+    tensors = read_tensors(hub.download_file(backbone.repo, WEIGHTS_FILE, backbone.revision), backbone.sha256)
+    return {backbone.prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def locate(info: ModelInfo, user_source: PathLike | None = None) -> Path:
+    """The file from the first source that has one. A source that is broken is an error, not a miss."""
+    named = user_source or os.environ.get(ENVIRONMENT_VARIABLE)
+    places = [os.fspath(place) for place in (named, manifest.PACKAGED_FILES, *info.sources) if place]
+    if named and not is_url(named) and not places[0].startswith("hf-hub:") and not Path(named).expanduser().exists():
+        raise CheckpointError(f"The weights folder {named} is missing.")
+    for place in places:
+        if path := _look_in(place, info):
+            return path
+    raise CheckpointError(f"{info.file} is missing. Looked in: {', '.join(places)}.")
+
+
+def _look_in(place: str, info: ModelInfo) -> Path | None:
+    if is_url(place):
+        return _download(place if place.endswith(".safetensors") else f"{place.rstrip('/')}/{info.file}", info)
+    if place.startswith("hf-hub:"):
+        repo, revision = hub.split_name(place.removeprefix("hf-hub:"))
+        return hub.download_file(repo, info.file, revision)
+    path = Path(place).expanduser()
+    path = path / info.file if path.is_dir() else path
+    return path if path.is_file() else None
+
+
+def _download(url: str, info: ModelInfo) -> Path:
+    cached = cache_folder() / "weights" / f"{info.sha256}.safetensors"
+    if cached.is_file() and sha256(cached) == info.sha256:
+        return cached
+    with atomic_path(cached) as partial:
+        try:
+            with partial.open("wb") as file:
+                download(url, file, info.size)
+        except OSError as error:
+            raise CheckpointError(f"Cannot download {url}: {error}.") from error
+        if sha256(partial) != info.sha256:
+            raise CheckpointError(f"{url} is cut off or altered: its SHA-256 is not the manifest's.")
+    return cached
