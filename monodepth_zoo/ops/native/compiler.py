@@ -36,7 +36,9 @@ def subroutine(function: Callable[..., Any]) -> Any:
 
         def generate(context: Any, builder: ir.IRBuilder, _: Any, packed: Any) -> Any:
             values = numba.core.cgutils.unpack_tuple(builder, packed[0])
-            cast = [context.cast(builder, *triple) for triple in zip(values, arguments, signature, strict=True)]
+            cast = [
+                context.cast(builder, *triple) for triple in zip(values, arguments, signature, strict=True)
+            ]
             context.add_linking_libs([compiled.library])
             return context.call_internal(builder, compiled.fndesc, compiled.signature, cast)
 
@@ -60,7 +62,9 @@ def compile_kernel(kernel: Callable[..., None]) -> bytes:
 
 
 def _signature(function: Callable[..., Any]) -> tuple[types.Type, ...]:
-    return tuple(_TYPES[parameter.annotation] for parameter in inspect.signature(function).parameters.values())
+    return tuple(
+        _TYPES[parameter.annotation] for parameter in inspect.signature(function).parameters.values()
+    )
 
 
 def _worker(kernel_name: str, signature: tuple[types.Type, ...]) -> ir.Module:

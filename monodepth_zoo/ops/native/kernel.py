@@ -18,7 +18,6 @@ from . import cache, target
 from .threads import Worker, run_on_threads, thread_count
 
 _OPS_PACKAGE = __name__.rsplit(".", 2)[0]
-_CACHE_LINE_FLOATS = 16
 _loading = threading.Lock()
 
 
@@ -38,7 +37,7 @@ class Kernel:
         makes the result independent of the number of threads.
         """
         threads = thread_count() if tasks > 1 else 1
-        row = target.round_up(scratch_floats, _CACHE_LINE_FLOATS)
+        row = target.round_up(scratch_floats, target.CACHE_LINE_FLOATS)
         scratch = torch.empty(threads, row, dtype=torch.float32, device="cpu")
         words = [0, tasks, scratch.data_ptr(), row * scratch.itemsize, *map(_word, arguments)]
         frame = (ctypes.c_int64 * len(words))(*words)
@@ -68,7 +67,9 @@ def _load(operator: str, builder: str, constants: tuple[int, ...]) -> Kernel:
         kernels = importlib.import_module(f"{_OPS_PACKAGE}.{operator}.cpu_kernels")
         code = compile_kernel(getattr(kernels, builder)(*constants))
         if not cache.write(name, code):
-            print("monodepth_zoo: could not cache it; set NUMBA_CACHE_DIR to a writable folder", file=sys.stderr)
+            print(
+                "monodepth_zoo: could not cache it; set NUMBA_CACHE_DIR to a writable folder", file=sys.stderr
+            )
     return Kernel(code)
 
 
@@ -77,6 +78,7 @@ def _fingerprint(operator: str) -> str:
     native = Path(__file__).parent
     facts = (llvmlite.__version__, target.TRIPLE, target.CPU, target.FEATURES, target.LANES)
     digest = hashlib.sha256(repr(facts).encode())
-    for source in sorted([*native.glob("*.py"), *(native.parent / operator).glob("cpu*.py")]):
-        digest.update(source.read_bytes())
+    for source in sorted([*native.glob("*.py"), *(native.parent / operator).glob("*.py")]):
+        if source.stem not in ("__init__", "reference", "triton"):
+            digest.update(source.read_bytes())
     return digest.hexdigest()[:24]

@@ -8,6 +8,7 @@ The functions here are Numba intrinsics: kernels call them without the leading `
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NewType
@@ -16,7 +17,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .tiles import FLOAT, INT, Tile, vector_types
+from .target import CACHE_LINE_FLOATS
+from .tiles import INT, Tile, vector_types
 
 #: Annotations for a kernel's pointers to float32 and to int64.
 Floats = NewType("Floats", Any)  # type: ignore[valid-newtype]
@@ -188,6 +190,16 @@ def scatter(builder: ir.IRBuilder, pointer: ir.Value, offsets: ir.Value, tile: T
     _store_rows(builder, _indexed(builder, pointer, offsets, len(tile.rows)), tile)
 
 
+@primitive(_nothing)
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value, count: int) -> None:
+    """Start loading `count` floats into the cache."""
+    byte_pointer = ir.IntType(8).as_pointer()
+    kind = ir.FunctionType(ir.VoidType(), [byte_pointer, INT, INT, INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for line in _strided(builder, pointer, CACHE_LINE_FLOATS, math.ceil(count / CACHE_LINE_FLOATS)):
+        builder.call(function, [builder.bitcast(line, byte_pointer), INT(0), INT(3), INT(1)])
+
+
 @primitive(lambda pointer: INTEGERS)
 def as_integers(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
     """The same memory as int64, each taking the place of two floats."""
@@ -228,6 +240,24 @@ def max_rows(builder: ir.IRBuilder, tile: Tile) -> Tile:
     return _fold_rows(tile, Tile.at_least)
 
 
+@primitive(lambda tile, groups: _TileType(tile.rows, groups.literal_value))
+def sum_groups(builder: ir.IRBuilder, tile: Tile, groups: int) -> Tile:
+    """Cut each row into `groups` equal runs, and sum each run."""
+    while (size := tile.columns // groups) > 1:
+        parts = next(factor for factor in range(2, size + 1) if size % factor == 0)
+        run = size // parts
+        heads = [group * size + at for group in range(groups) for at in range(run)]
+        terms = [tile.take_columns([head + part * run for head in heads]) for part in range(parts)]
+        tile = functools.reduce(operator.add, terms)
+    return tile
+
+
+@primitive(lambda tile, times: _TileType(tile.rows, tile.columns * times.literal_value))
+def repeat_columns(builder: ir.IRBuilder, tile: Tile, times: int) -> Tile:
+    """Turn each element into a run of `times` copies: the transpose of `sum_groups`."""
+    return tile.take_columns([column // times for column in range(tile.columns * times)])
+
+
 # Elementwise functions
 
 
@@ -237,6 +267,20 @@ def maximum(builder: ir.IRBuilder, tile: Tile, low: Tile) -> Tile:
     return tile.at_least(low)
 
 
+@primitive(_broadcast)
+def minimum(builder: ir.IRBuilder, tile: Tile, high: Tile) -> Tile:
+    """The smaller of the two; a NaN in `tile` stays."""
+    return tile.at_most(high)
+
+
+@primitive(_broadcast)
+def where_at_most(builder: ir.IRBuilder, tile: Tile, limit: Tile, then: Tile, otherwise: Tile) -> Tile:
+    """`then` where `tile <= limit`, else `otherwise`, which a NaN also gets."""
+    return tile.choose("<=", limit, then, otherwise)
+
+
+# Minimax fits: 2**x on [-0.5, 0.5], and log(1 + x) / x on [0, 1].
+_LOG1P = (1.0, -0.499981802, 0.332840611, -0.24536849, 0.178471578, -0.109022156, 0.044986085, -0.008778794)
 _EXP2 = (1.0, 0.6931470037, 0.2402224243, 0.0555073358, 0.0096715130, 0.0013264727)
 # Adding 1.5 * 2**23 rounds to an integer and leaves it in the low bits; 127 more makes it a float's exponent.
 _ROUNDER = 1.5 * 2**23 + 127
@@ -247,7 +291,9 @@ def _exp2(power: Tile) -> Tile:
 
     def to_exponent(vector: ir.Value) -> ir.Value:
         bits = ir.VectorType(INT, vector.type.count)
-        return builder.bitcast(builder.shl(builder.bitcast(vector, bits), bits([23] * bits.count)), vector.type)
+        return builder.bitcast(
+            builder.shl(builder.bitcast(vector, bits), bits([23] * bits.count)), vector.type
+        )
 
     power = power.at_least(-64.0)  # Far enough from subnormal numbers, which are slow, that products are too.
     rounded = power + _ROUNDER
@@ -258,3 +304,17 @@ def _exp2(power: Tile) -> Tile:
 def exp2(builder: ir.IRBuilder, power: Tile) -> Tile:
     """`2 ** power` for powers up to 127, within 2e-7 of its value, and never less than `2 ** -64`."""
     return _exp2(power)
+
+
+@primitive(_broadcast)
+def softplus(builder: ir.IRBuilder, tile: Tile) -> Tile:
+    """`log(1 + exp(tile))`, with a small relative error also where it is tiny."""
+    positive = tile.at_least(0.0)
+    small = _exp2((tile.at_most(0.0) - positive) * math.log2(math.e))
+    return small * small.polynomial(_LOG1P) + positive
+
+
+@primitive(_broadcast)
+def nearest(builder: ir.IRBuilder, tile: Tile) -> Tile:
+    """The nearest integer, for magnitudes below 2**21."""
+    return (tile + _ROUNDER) - _ROUNDER

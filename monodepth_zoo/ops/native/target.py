@@ -20,6 +20,8 @@ FEATURES = _host_features()
 #: Floats in a vector. On NEON that is a pair of registers, of which it has as many as AVX2 has single ones.
 LANES = 16 if "+avx512f" in FEATURES.split(",") else 8
 
+CACHE_LINE_FLOATS = 16
+
 #: The symbol that every compiled kernel exports.
 ENTRY = "monodepth_zoo_worker"
 

@@ -76,7 +76,9 @@ class Tile:
     def __truediv__(self, other: Tile | float) -> Tile:
         return self._arithmetic("fdiv", other)
 
-    def choose(self, comparison: str, other: Tile | float, then: Tile | float, otherwise: Tile | float) -> Tile:
+    def choose(
+        self, comparison: str, other: Tile | float, then: Tile | float, otherwise: Tile | float
+    ) -> Tile:
         """`then` where `self <comparison> other` holds, else `otherwise`, which a NaN also gets."""
         builder = self.builder
         return self.map(
@@ -108,6 +110,11 @@ class Tile:
             vectors = [kind(None) for kind in vector_types(len(wanted))]
             for at, (row, column) in enumerate(wanted):
                 element = self.builder.extract_element(self.rows[row][column // lanes], INT(column % lanes))
-                vectors[at // lanes] = self.builder.insert_element(vectors[at // lanes], element, INT(at % lanes))
+                vectors[at // lanes] = self.builder.insert_element(
+                    vectors[at // lanes], element, INT(at % lanes)
+                )
             rows.append(vectors)
         return Tile(self.builder, rows)
+
+    def take_columns(self, columns: Sequence[int]) -> Tile:
+        return self.gather([[(row, column) for column in columns] for row in range(len(self.rows))])

@@ -24,7 +24,9 @@ class _Launch:
         per_task = max(math.ceil(windows * heads / _MAX_TASKS), _MIN_WINDOWS_PER_TASK)
         stride = round_up(area, LANES)
         self.qkv = self.pad(qkv)
-        self.bias = F.pad(bias.transpose(1, 2) * math.log2(math.e), (0, stride - area), "replicate").contiguous()
+        self.bias = F.pad(
+            bias.transpose(1, 2) * math.log2(math.e), (0, stride - area), "replicate"
+        ).contiguous()
         self._tasks = math.ceil(windows / per_task) * heads
         self.parts = self._tasks // heads
         dim = self.qkv.shape[-1]

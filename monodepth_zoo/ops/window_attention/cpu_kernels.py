@@ -206,7 +206,9 @@ def _softmax_backward(
 
 
 @subroutine
-def _add_to_bias(bias_grad: Floats, grads: Floats, places: Integers, count: int, area: int, stride: int) -> None:
+def _add_to_bias(
+    bias_grad: Floats, grads: Floats, places: Integers, count: int, area: int, stride: int
+) -> None:
     if count == area:
         for at in range(0, area * stride, LANES):
             accumulate(bias_grad + at, 0, load(grads + at, 0, 1, LANES))

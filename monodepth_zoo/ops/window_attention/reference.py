@@ -10,7 +10,14 @@ def window_attention(qkv: Tensor, bias: Tensor, window: int, shift: int) -> Tens
     """See `monodepth_zoo.ops.window_attention`."""
     batch, height, width, _, heads, dim = qkv.shape
     overhang, down, across = window_grid(height, width, window, shift)
-    padding = (0, 0, overhang, across * window - width - overhang, overhang, down * window - height - overhang)
+    padding = (
+        0,
+        0,
+        overhang,
+        across * window - width - overhang,
+        overhang,
+        down * window - height - overhang,
+    )
 
     def partition(x: Tensor) -> Tensor:
         """[batch, H, W, channels] to [batch, windows, window², channels]."""
@@ -24,6 +31,8 @@ def window_attention(qkv: Tensor, bias: Tensor, window: int, shift: int) -> Tens
     # A padded query sees every key, so that no bias can leave its discarded row without a finite score.
     is_padded_query = is_padding.transpose(3, 4)
     scores = scores.masked_fill(is_padding, float("-inf")).masked_fill(is_padded_query, 0.0)
-    out = (scores.softmax(-1) @ value).transpose(2, 3).reshape(batch, down, across, window, window, heads * dim)
+    out = (
+        (scores.softmax(-1) @ value).transpose(2, 3).reshape(batch, down, across, window, window, heads * dim)
+    )
     out = out.transpose(2, 3).reshape(batch, down * window, across * window, heads * dim)
     return out[:, overhang : overhang + height, overhang : overhang + width].contiguous()
