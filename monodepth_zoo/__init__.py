@@ -1,8 +1,8 @@
 """Depth estimation models: name one, get depth.
 
-    import monodepth_zoo as zoo
-    model = zoo.create_model("ift-bilateral-kitti", pretrained=True)
-    model.predict("street.jpg").save("depth.jpg")
+import monodepth_zoo as zoo
+model = zoo.create_model("ift-bilateral-kitti", pretrained=True)
+model.predict("street.jpg").save("depth.jpg")
 """
 
 from importlib import import_module

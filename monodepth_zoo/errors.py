@@ -36,5 +36,5 @@ def require(module: str, extra: str) -> Any:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"This needs {error.name}. In your clone of monodepth-zoo, run: pip install \".[{extra}]\""
+            f'This needs {error.name}. In your clone of monodepth-zoo, run: pip install ".[{extra}]"'
         ) from error

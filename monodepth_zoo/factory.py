@@ -12,7 +12,7 @@ from monodepth_zoo.models.base import DepthModel
 from monodepth_zoo.registry import find_builder, model_info, resolve_name
 from monodepth_zoo.weights import checkpoint, hub, sources
 
-LOCAL_DIR, HF_HUB = "local-dir:", "hf-hub:"
+LOCAL_DIR = "local-dir:"
 
 
 def create_model(
@@ -33,28 +33,30 @@ def create_model(
         weights: A folder, URL or `hf-hub:org/repo` to look in first for the manifest's file.
         options: Arguments of the model's builder, such as `widths`.
     """
-    target = _usable(device)
+    target = None if device is None else usable_device(device)
     if weights is not None and not pretrained:
         raise InputError("weights says where to find pretrained weights, so it needs pretrained=True.")
     if name.startswith(LOCAL_DIR):
         model = _load_saved(Path(name.removeprefix(LOCAL_DIR)).expanduser(), options)
-    elif name.startswith(HF_HUB):
-        model = _load_saved(hub.download_model(name.removeprefix(HF_HUB)), options)
+    elif name.startswith(hub.PREFIX):
+        model = _load_saved(hub.download_model(name), options)
     elif pretrained:
         info = model_info(name)
         model = _build(name, {**info.options, **options})
         model.spec = info.spec
-        checkpoint.load_tensors(model, sources.pretrained_tensors(info, weights), info.file)
-        model.info = info
+        checkpoint.load_tensors(
+            model, sources.pretrained_tensors(info, model.state_dict().keys(), weights), info.file
+        )
+        model.info, model.licence = info, info.licence
         model.eval()
     else:
         model = _build(name, options)
     return model if target is None else model.to(target)
 
 
-def _usable(device: str | torch.device | None) -> torch.device | None:
+def usable_device(device: str | torch.device) -> torch.device:
     try:
-        return None if device is None else torch.empty(0, device=device).device
+        return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"device {device!r} cannot be used: {str(error).splitlines()[0]}") from error
 

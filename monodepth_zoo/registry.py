@@ -14,7 +14,10 @@ B = TypeVar("B", bound=Builder)
 # Where each built-in builder lives, so that names can be listed without importing torch.
 BUILT_IN = {
     "ift-bilateral-kitti": "ift",
+    "hrnet18-bilateral-kitti": "hrnet",
     "dinov2-bilateral-kitti": "dinov2",
+    "depthmamba-fusion-kitti": "depth_mamba",
+    "depthmamba-fusion-ddad": "depth_mamba",
 }
 _builders: dict[str, Builder] = {}
 

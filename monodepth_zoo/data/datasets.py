@@ -67,7 +67,9 @@ def _read(s: Selection, root: Path) -> list[Sample]:
         case "kitti":
             if file is None:
                 raise InputError("KITTI needs a split: a list file with 'drive frame l|r' on each line.")
-            return read_kitti(root, file, truth=s.truth, neighbours=s.neighbours, poses=s.poses, stereo=s.stereo)
+            return read_kitti(
+                root, file, truth=s.truth, neighbours=s.neighbours, poses=s.poses, stereo=s.stereo
+            )
         case "ddad":
             return read_ddad(root, s.split or "val", s.neighbours, s.cameras)
         case "nyu":
@@ -81,5 +83,7 @@ def _read(s: Selection, root: Path) -> list[Sample]:
         case _:
             first, _, last = (s.split or "0-7").partition("-")
             if not (first.isdecimal() and last.isdecimal()):
-                raise InputError(f"The split of rendered scenes is a range of seeds such as 0-99, not {s.split!r}.")
+                raise InputError(
+                    f"The split of rendered scenes is a range of seeds such as 0-99, not {s.split!r}."
+                )
             return read_rendered(range(int(first), int(last) + 1), s.neighbours)

@@ -19,7 +19,9 @@ from monodepth_zoo.geometry.poses import relative, rigid, rotation_from_quaterni
 SPLITS = {"train": "0", "val": "1", "test": "2"}
 
 
-def read_ddad(root: Path, split: str, neighbours: Sequence[int] = (), names: Sequence[str] = ()) -> list[Sample]:
+def read_ddad(
+    root: Path, split: str, neighbours: Sequence[int] = (), names: Sequence[str] = ()
+) -> list[Sample]:
     """Every camera, or those in `names`, at every time that has all the `neighbours` offsets."""
     index = root if root.is_file() else root / "ddad.json"
     try:
@@ -42,14 +44,20 @@ def _read_scene(path: Path, neighbours: Sequence[int], names: Sequence[str]) -> 
     scene, folder = json.loads(read_text(path)), path.parent
     data = {datum["key"]: datum for datum in scene["data"]}
     # Samples name their data by key; the order of `data` means nothing.
-    times = [{data[key]["id"]["name"].upper(): data[key]["datum"] for key in s["datum_keys"]} for s in scene["samples"]]
+    times = [
+        {data[key]["id"]["name"].upper(): data[key]["datum"] for key in s["datum_keys"]}
+        for s in scene["samples"]
+    ]
     calibrations = {
         key: json.loads(read_text(folder / "calibration" / f"{key}.json"))
         for key in {sample["calibration_key"] for sample in scene["samples"]}
     }
 
     def view(time: int, name: str) -> View:
-        calibration, image = calibrations[scene["samples"][time]["calibration_key"]], times[time][name]["image"]
+        calibration, image = (
+            calibrations[scene["samples"][time]["calibration_key"]],
+            times[time][name]["image"],
+        )
         lens = dict(zip(map(str.upper, calibration["names"]), calibration["intrinsics"], strict=True))[name]
         intrinsics = cameras.pinhole(*(lens[key] for key in ("fx", "fy", "cx", "cy")))
         return View(image_loader(folder / image["filename"]), intrinsics, _pose(image["pose"]))

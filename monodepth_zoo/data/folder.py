@@ -16,7 +16,17 @@ from monodepth_zoo.geometry import cameras
 from monodepth_zoo.geometry.poses import rigid
 
 Row = dict[str, str]
-COLUMNS = ("file_name", "depth_file_name", "depth_scale", "right_file_name", "baseline_m", "fx", "fy", "cx", "cy")
+COLUMNS = (
+    "file_name",
+    "depth_file_name",
+    "depth_scale",
+    "right_file_name",
+    "baseline_m",
+    "fx",
+    "fy",
+    "cx",
+    "cy",
+)
 EMPTY = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 
 
@@ -60,7 +70,10 @@ def _rows(table: Path) -> Iterator[tuple[int, Row]]:
 def _find_header(table: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:50], start=1):
         for delimiter in ",;\t|":
-            header = [_column(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+            header = [
+                _column(cell)
+                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            ]
             if "file_name" in header:
                 if twice := [column for column in COLUMNS if header.count(column) > 1]:
                     raise InputError(f"{table} has two columns named {twice[0]}.")
@@ -112,4 +125,6 @@ def _sample(root: Path, row: Row) -> Sample:
     if "right_file_name" in row:
         pose = rigid(translation=(_number(row, "baseline_m"), 0, 0)) if "baseline_m" in row else None
         partner = View(image_loader(path("right_file_name")), intrinsics, pose)
-    return Sample(row["file_name"].replace("\\", "/"), View(load, intrinsics, np.eye(4)), depth, metric, partner=partner)
+    return Sample(
+        row["file_name"].replace("\\", "/"), View(load, intrinsics, np.eye(4)), depth, metric, partner=partner
+    )

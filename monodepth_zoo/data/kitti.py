@@ -62,11 +62,14 @@ class Calibration:
     def __init__(self, folder: Path, camera: int) -> None:
         self.folder = folder
         size, projection, rectification = _read_calibration(
-            folder / "calib_cam_to_cam.txt", **{f"S_rect_0{camera}": 2, f"P_rect_0{camera}": 12, "R_rect_00": 9}
+            folder / "calib_cam_to_cam.txt",
+            **{f"S_rect_0{camera}": 2, f"P_rect_0{camera}": 12, "R_rect_00": 9},
         )
         self.size = int(size[1]), int(size[0])
         self.intrinsics, offset = np.split(projection.reshape(3, 4), [3], axis=1)
-        self.camera_from_reference = rigid(rectification.reshape(3, 3), np.linalg.solve(self.intrinsics, offset)[:, 0])
+        self.camera_from_reference = rigid(
+            rectification.reshape(3, 3), np.linalg.solve(self.intrinsics, offset)[:, 0]
+        )
 
     @cached_property
     def camera_from_lidar(self) -> np.ndarray:
@@ -88,7 +91,9 @@ def read_scan_depth(path: Path, calibration: Calibration, as_published: bool = F
         raise InputError(f"The scan {path} is cut off.")
     points = values.reshape(-1, 4)[:, :3].astype(np.float64)
     points = points[points[:, 0] >= 0]
-    rows, columns, depths = cameras.project(points, calibration.intrinsics @ calibration.camera_from_lidar[:3])
+    rows, columns, depths = cameras.project(
+        points, calibration.intrinsics @ calibration.camera_from_lidar[:3]
+    )
     if as_published:
         rows, columns, depths = np.round(rows) - 1, np.round(columns) - 1, points[:, 0]
     return cameras.rasterise(rows, columns, depths, calibration.size)
@@ -119,12 +124,16 @@ class _Camera:
         self.root, self.drive, self.name = root, root / drive, f"image_0{number}"
         self.calibration = Calibration(self.drive.parent, number)
         files = (self.drive / self.name / "data").glob("*")
-        self.images = {int(f.stem): f for f in sorted(files) if f.stem.isdecimal() and f.suffix.lower() in SUFFIXES}
+        self.images = {
+            int(f.stem): f for f in sorted(files) if f.stem.isdecimal() and f.suffix.lower() in SUFFIXES
+        }
 
     @cached_property
     def intrinsics(self) -> np.ndarray:
         image = image_loader(next(iter(self.images.values())))()
-        return cameras.resized(self.calibration.intrinsics, self.calibration.size, (image.height, image.width))
+        return cameras.resized(
+            self.calibration.intrinsics, self.calibration.size, (image.height, image.width)
+        )
 
     @cached_property
     def _origin_latitude(self) -> float:
@@ -148,7 +157,11 @@ class _Camera:
             return load, partial(load, as_published=True)
         name = f"proj_depth/{'velodyne_raw' if kind == 'raw' else 'groundtruth'}/{self.name}/{index:010d}.png"
         # The depth benchmark's archives unpack to train/ and val/; people also merge them into the drives.
-        for folder in (self.drive, self.root / "train" / self.drive.name, self.root / "val" / self.drive.name):
+        for folder in (
+            self.drive,
+            self.root / "train" / self.drive.name,
+            self.root / "val" / self.drive.name,
+        ):
             if (folder / name).is_file():
                 return partial(read_depth_map, folder / name, 256), None
         raise InputError(f"The {kind} truth {scan if kind == 'raw' else self.drive / name} is missing.")
@@ -188,8 +201,12 @@ def read_kitti(
         partner = None
         if stereo and frame.index in (other := camera_of(frame.drive, 5 - frame.camera)).images:
             reference_from_other = np.linalg.inv(other.calibration.camera_from_reference)
-            partner = other.view(frame.index, pose @ camera.calibration.camera_from_reference @ reference_from_other)
+            partner = other.view(
+                frame.index, pose @ camera.calibration.camera_from_reference @ reference_from_other
+            )
         depth, published = camera.truth(frame.index, truth)
         name = f"{frame.drive}/{camera.name}/{frame.index:010d}"
-        samples.append(Sample(name, view, depth, published_depth=published, neighbours=others, partner=partner))
+        samples.append(
+            Sample(name, view, depth, published_depth=published, neighbours=others, partner=partner)
+        )
     return samples

@@ -18,9 +18,15 @@ def read_nyu(root: Path, split: str) -> list[Sample]:
     if split not in ("train", "test"):
         raise unknown_name("NYUv2 split", split, ("train", "test"))
     file = existing(root / "nyu_depth_v2_labeled.mat", "data file")
-    indices = read_variable(existing(root / "splits.mat", "split file"), f"{split}Ndxs").ravel().astype(int) - 1
+    indices = (
+        read_variable(existing(root / "splits.mat", "split file"), f"{split}Ndxs").ravel().astype(int) - 1
+    )
     return [
-        Sample(f"{index + 1:04d}", View(partial(_image, file, index), INTRINSICS), partial(_frame, file, "depths", index))
+        Sample(
+            f"{index + 1:04d}",
+            View(partial(_image, file, index), INTRINSICS),
+            partial(_frame, file, "depths", index),
+        )
         for index in indices
     ]
 

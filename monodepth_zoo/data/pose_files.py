@@ -35,7 +35,9 @@ def _fields(line: str) -> list[str]:
 
 
 def _is_tum_header(fields: list[str]) -> bool:
-    return [field.lower().removeprefix("t") for field in fields[1:]] == [c.removeprefix("t") for c in TUM_COLUMNS]
+    return [field.lower().removeprefix("t") for field in fields[1:]] == [
+        c.removeprefix("t") for c in TUM_COLUMNS
+    ]
 
 
 def _pose(numbers: np.ndarray) -> np.ndarray:

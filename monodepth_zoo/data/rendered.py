@@ -37,8 +37,12 @@ class Shot:
         speed, phase = np.random.default_rng([self.seed, 1]).uniform([5, 0], [10, 2 * np.pi])
         time = self.frame / FRAME_RATE
         sway = np.sin(time + phase)
-        rotation = rotation_from_euler(-0.015 + 0.005 * np.sin(3 * time + phase), 0.04 * np.cos(time + phase), 0)
-        return rigid(rotation, (0.4 * sway, -CAMERA_HEIGHT_M, speed * time)) @ rigid(None, (self.offset_m, 0, 0))
+        rotation = rotation_from_euler(
+            -0.015 + 0.005 * np.sin(3 * time + phase), 0.04 * np.cos(time + phase), 0
+        )
+        return rigid(rotation, (0.4 * sway, -CAMERA_HEIGHT_M, speed * time)) @ rigid(
+            None, (self.offset_m, 0, 0)
+        )
 
     def image(self) -> Image.Image:
         return _render(self)[0].copy()
@@ -56,7 +60,9 @@ def _render(shot: Shot) -> tuple[Image.Image, np.ndarray]:
     return scene.render(shot.intrinsics, shot.world_from_camera, shot.size, shot.frame / FRAME_RATE)
 
 
-def read_rendered(seeds: Sequence[int], neighbours: Sequence[int] = (), size: Size = (192, 640)) -> list[Sample]:
+def read_rendered(
+    seeds: Sequence[int], neighbours: Sequence[int] = (), size: Size = (192, 640)
+) -> list[Sample]:
     """One sample from each scene, with exact depth, posed neighbours and a stereo partner."""
     return [
         Sample(

@@ -63,7 +63,9 @@ class StreetScene:
             left, right = sorted((front, front + side * 12))
             colour = rng.uniform(0.55, 0.9) * (1 - rng.uniform(0, 0.45) * np.array([0, 0.55, 1]))
             end -= rng.choice([0, 0, 3])
-            self.solids.append(Solid((left, -rng.uniform(5, 14), start), (right, 0, end), colour, Material.FACADE))
+            self.solids.append(
+                Solid((left, -rng.uniform(5, 14), start), (right, 0, end), colour, Material.FACADE)
+            )
         for z in self._positions(12, 35):
             x, radius, bark = kerb + side * 1.6, rng.uniform(1.3, 2.3), np.array([0.25, 0.2, 0.15])
             leaves = np.array([rng.uniform(0.18, 0.3), rng.uniform(0.32, 0.42), 0.13])
@@ -79,7 +81,9 @@ class StreetScene:
     def _add_car(self, x: float, z: float, speed: float) -> None:
         paint = np.clip(self._rng.uniform(0.15, 0.8) + self._rng.uniform(-0.2, 0.2, 3), 0.03, 0.95)
         self.solids.append(Solid((x - 0.88, -0.92, z), (x + 0.88, -0.28, z + 4.2), paint, speed=speed))
-        self.solids.append(Solid((x - 0.76, -1.48, z + 0.6), (x + 0.76, -0.92, z + 3), paint, Material.GLASS, speed))
+        self.solids.append(
+            Solid((x - 0.76, -1.48, z + 0.6), (x + 0.76, -0.92, z + 3), paint, Material.GLASS, speed)
+        )
         for dx, dz in product((-0.86, 0.62), (0.4, 3.1)):
             wheel = (x + dx, -0.3, z + dz), (x + dx + 0.24, 0, z + dz + 0.62)
             self.solids.append(Solid(*wheel, np.full(3, 0.07), speed=speed))
@@ -107,7 +111,10 @@ class StreetScene:
         nearest[np.isinf(depth)] = -2
         for index in np.unique(nearest[nearest > -2]):
             pixels = np.nonzero(nearest == index)
-            points, metres_per_pixel = origin + rays[pixels] * depth[pixels][:, None], depth[pixels] / intrinsics[0, 0]
+            points, metres_per_pixel = (
+                origin + rays[pixels] * depth[pixels][:, None],
+                depth[pixels] / intrinsics[0, 0],
+            )
             if index < 0:
                 colours[pixels] = self._shade_ground(points, metres_per_pixel / np.sqrt(rays[pixels][:, 1]))
             else:
@@ -122,7 +129,10 @@ class StreetScene:
             ends = [(cell.astype(int) + step) % NOISE_SIDE for step in (0, 1)]
             weights = 1 - fraction, fraction
             octave = sum(
-                self._noise[ends[i][0], ends[j][1], ends[k][2]] * weights[i][0] * weights[j][1] * weights[k][2]
+                self._noise[ends[i][0], ends[j][1], ends[k][2]]
+                * weights[i][0]
+                * weights[j][1]
+                * weights[k][2]
                 for i, j, k in product((0, 1), repeat=3)
             )
             total += octave * np.clip(wavelength / metres_per_pixel / 2 - 0.5, 0, 1)
@@ -136,7 +146,9 @@ class StreetScene:
         colour[paint] = 0.88
         return colour * (1 + 0.2 * self._texture(points, metres_per_pixel))[:, None]
 
-    def _shade_solid(self, solid: Solid, time: float, points: np.ndarray, metres_per_pixel: np.ndarray) -> np.ndarray:
+    def _shade_solid(
+        self, solid: Solid, time: float, points: np.ndarray, metres_per_pixel: np.ndarray
+    ) -> np.ndarray:
         low, high = solid.corners(time)
         local = points - low
         normal = 2 * local / (high - low) - 1
@@ -145,12 +157,18 @@ class StreetScene:
             face = np.abs(normal).argmax(axis=1)
             if solid.material is Material.FACADE:
                 along = np.where(face == 0, local[:, 2], local[:, 0])
-                colour[(along % 2.6 > 1.4) & (-points[:, 1] % 3 > 1.1) & (-points[:, 1] % 3 < 2.5)] = 0.16, 0.2, 0.25
+                colour[(along % 2.6 > 1.4) & (-points[:, 1] % 3 > 1.1) & (-points[:, 1] % 3 < 2.5)] = (
+                    0.16,
+                    0.2,
+                    0.25,
+                )
             elif solid.material is Material.GLASS:
                 colour[(face != 1) & (np.sort(np.abs(normal))[:, 1] < 0.85)] = 0.1, 0.13, 0.17
             normal = np.sign(normal) * np.eye(3)[face]
         contrast = 0.6 if solid.material is Material.LEAVES else 0.2
-        light = (0.85 + 0.35 * normal @ SUN) * (1 + contrast * self._texture(local + solid.low, metres_per_pixel))
+        light = (0.85 + 0.35 * normal @ SUN) * (
+            1 + contrast * self._texture(local + solid.low, metres_per_pixel)
+        )
         return colour * light[:, None]
 
 
@@ -171,7 +189,10 @@ def _hit_box(corners: np.ndarray, rays: np.ndarray) -> np.ndarray:
     enter, leave = np.float32(-np.inf), np.float32(np.inf)
     for axis in range(3):
         first, second = corners[0, axis] / rays[..., axis], corners[1, axis] / rays[..., axis]
-        enter, leave = np.maximum(enter, np.minimum(first, second)), np.minimum(leave, np.maximum(first, second))
+        enter, leave = (
+            np.maximum(enter, np.minimum(first, second)),
+            np.minimum(leave, np.maximum(first, second)),
+        )
     return np.where((enter > 0) & (enter <= leave), enter, np.inf)
 
 

@@ -1,14 +1,16 @@
 """Scoring a model on samples."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from monodepth_zoo.data.datasets import Selection, read_samples
 from monodepth_zoo.data.sample import DepthLoader, Sample, View
 from monodepth_zoo.errors import InputError
 from monodepth_zoo.evaluation.metrics import Scores, mean_scores
@@ -16,7 +18,6 @@ from monodepth_zoo.evaluation.protocols import Protocol
 from monodepth_zoo.geometry import cameras
 from monodepth_zoo.inference.inputs import Request
 from monodepth_zoo.inference.predict import run_many
-from monodepth_zoo.inference.result import DepthResult
 from monodepth_zoo.models.base import DepthModel
 
 
@@ -30,12 +31,27 @@ class Report:
     unscaled: Scores | None
 
     def flat(self) -> dict[str, Any]:
-        about = {"protocol": self.protocol.name, "frames": self.frames, "median_scaled": self.protocol.median_scaled}
+        about = {
+            "protocol": self.protocol.name,
+            "frames": self.frames,
+            "median_scaled": self.protocol.median_scaled,
+        }
         return {**about, **self.scores, **({"unscaled": self.unscaled} if self.unscaled else {})}
 
 
-def request_for(sample: Sample, with_sources: bool) -> Request:
-    views = [sample.view, *(sample.neighbours if with_sources else ())]
+def samples_for(
+    selection: Selection, protocol: Protocol, with_sources: bool, base: Path = Path()
+) -> list[Sample]:
+    """The samples that `protocol` scores. Without sources they are the same frames, so the two compare."""
+    samples = read_samples(
+        replace(selection, neighbours=protocol.neighbours, poses=with_sources and bool(protocol.neighbours)),
+        base,
+    )
+    return samples if with_sources else [replace(sample, neighbours=()) for sample in samples]
+
+
+def request_for(sample: Sample) -> Request:
+    views = [sample.view, *sample.neighbours]
     if len(views) == 1:
         return Request(sample.view.load(), intrinsics=sample.view.intrinsics)
     if any(view.world_from_camera is None or view.intrinsics is None for view in views):
@@ -44,27 +60,30 @@ def request_for(sample: Sample, with_sources: bool) -> Request:
     return Request(image, None, [v.intrinsics for v in views], sources, [v.world_from_camera for v in views])
 
 
-def predictions(model: DepthModel, samples: Sequence[Sample], label: str) -> Iterator[tuple[Sample, DepthResult]]:
-    results = run_many(model, (request_for(sample, model.multi_view) for sample in samples))
-    return zip(tqdm(samples, label, unit="frame", leave=False, disable=None), results, strict=True)
-
-
 def evaluate(model: DepthModel, samples: Sequence[Sample], protocol: Protocol) -> Report:
     """Score each sample, and average. Every sample must have a truth."""
     if lacking := [sample.name for sample in samples if sample.depth is None]:
-        raise InputError(f"{len(lacking)} of {len(samples)} samples have no depth to score against: {lacking[0]}, ...")
+        raise InputError(
+            f"{len(lacking)} of {len(samples)} samples have no depth to score against: {lacking[0]}, ..."
+        )
     if protocol.window:
         samples = [_windowed(sample, protocol.window) for sample in samples]
     scaled, unscaled = [], []
-    for sample, result in predictions(model, samples, "Evaluating"):
+    results = run_many(model, map(request_for, samples))
+    for sample, result in zip(
+        tqdm(samples, "Evaluating", unit="frame", leave=False, disable=None), results, strict=True
+    ):
         assert sample.depth
         try:
             if result.metric and sample.metric:
-                unscaled.append(protocol.score(result.depth, sample.depth(), scaled=False))
+                unscaled.append(protocol.score(result.depth, sample.depth(), False, result.confidence))
             elif not protocol.median_scaled:
-                raise InputError(f"The {protocol.name} protocol needs metres, from the model and in the truth.")
+                raise InputError(
+                    f"The {protocol.name} protocol needs metres, from the model and in the truth."
+                )
             if protocol.median_scaled:
-                scaled.append(protocol.score(result.depth, (sample.published_depth or sample.depth)(), scaled=True))
+                truth = (sample.published_depth or sample.depth)()
+                scaled.append(protocol.score(result.depth, truth, True, result.confidence))
         except InputError as error:
             raise InputError(f"{sample.name}: {error}") from error
     in_metres = mean_scores(unscaled) if scaled and len(unscaled) == len(samples) else None
@@ -76,12 +95,18 @@ def _windowed(sample: Sample, window: tuple[int, int]) -> Sample:
     height, width = sample.depth().shape
     top, left = height - window[0], (width - window[1]) // 2
     if min(top, left) < 0 or sample.view.load().size != (width, height):
-        raise InputError(f"{sample.name}: this protocol cuts {window[1]}×{window[0]} from frames of the original size.")
+        raise InputError(
+            f"{sample.name}: this protocol cuts {window[1]}×{window[0]} from frames of the original size."
+        )
     box = (left, top, left + window[1], height)
 
     def cut(view: View) -> View:
         assert view.intrinsics is not None
-        return replace(view, load=partial(_cut_image, view.load, box), intrinsics=cameras.cropped(view.intrinsics, top, left))
+        return replace(
+            view,
+            load=partial(_cut_image, view.load, box),
+            intrinsics=cameras.cropped(view.intrinsics, top, left),
+        )
 
     depth = partial(_cut_depth, sample.depth, box)
     return Sample(sample.name, cut(sample.view), depth, neighbours=tuple(map(cut, sample.neighbours)))

@@ -15,11 +15,13 @@ GARG_CROP = (0.40810811, 0.99189189, 0.03594771, 0.96405229)
 
 @dataclass(frozen=True)
 class Protocol:
-    """Attributes:
-    crop: Top, bottom, left and right as shares of the truth's size; each is truncated to a pixel.
-    median_scaled: Whether the headline scores scale each prediction by the ratio of medians.
-    neighbours: Frame offsets of the source views.
-    window: (height, width) of the bottom, centred part that is kept of images and truth.
+    """A benchmark's rules.
+
+    Attributes:
+        crop: Top, bottom, left and right as shares of the truth's size; each is truncated to a pixel.
+        median_scaled: Whether the headline scores scale each prediction by the ratio of medians.
+        neighbours: Frame offsets of the source views.
+        window: (height, width) of the bottom, centred part that is kept of images and truth.
     """
 
     name: str
@@ -35,20 +37,29 @@ class Protocol:
         inside[top:bottom, left:right] = True
         return inside & (truth > MIN_DEPTH) & (truth < self.max_depth)
 
-    def pairs(self, depth: np.ndarray, truth: np.ndarray, scaled: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Predicted and true depths of the pixels that count."""
-        if depth.shape != truth.shape:
-            depth = resize_depth(torch.from_numpy(depth)[None, None], truth.shape)[0, 0].numpy()
+    def score(
+        self, depth: np.ndarray, truth: np.ndarray, scaled: bool, confidence: np.ndarray | None = None
+    ) -> Scores:
+        """One image's scores. With `confidence`, AbsRel is also given for its more and less confident half."""
         mask = self.mask(truth)
         if not mask.any():
             raise InputError(f"Its truth has no pixel that the {self.name} protocol scores.")
-        depth, truth = depth[mask], truth[mask]
+
+        def counted(values: np.ndarray) -> np.ndarray:
+            if values.shape != mask.shape:
+                values = resize_depth(torch.from_numpy(values)[None, None], mask.shape)[0, 0].numpy()
+            return values[mask]
+
+        depth, truth = counted(depth), truth[mask]
         if scaled:
             depth = depth * (np.median(truth) / np.median(depth))
-        return depth.clip(MIN_DEPTH, self.max_depth), truth
-
-    def score(self, depth: np.ndarray, truth: np.ndarray, scaled: bool) -> Scores:
-        return depth_metrics(*self.pairs(depth, truth, scaled))
+        depth = depth.clip(MIN_DEPTH, self.max_depth)
+        scores = depth_metrics(depth, truth)
+        if confidence is not None:
+            errors = (np.abs(depth - truth) / truth)[np.argsort(counted(confidence.clip(1e-6)))]
+            scores["abs_rel_confident"] = float(errors[len(errors) // 2 :].mean())
+            scores["abs_rel_unconfident"] = float(errors[: (len(errors) + 1) // 2].mean())
+        return scores
 
 
 PROTOCOLS = {

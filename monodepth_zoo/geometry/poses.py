@@ -63,7 +63,9 @@ def checked_poses(value: Any, views: int) -> np.ndarray:
     """A user's `poses` as [views, 4, 4]."""
     poses = as_matrices(value, 4, "poses")
     if len(poses) != views:
-        raise InputError(f"poses needs {views} matrices, one for each of [image, *sources], not {len(poses)}.")
+        raise InputError(
+            f"poses needs {views} matrices, one for each of [image, *sources], not {len(poses)}."
+        )
     for index, pose in enumerate(poses):
         if not is_rigid(pose):
             raise InputError(

@@ -6,10 +6,19 @@ from PIL import Image
 ColourRange = tuple[float, float]
 
 _ANCHORS = np.array(
-    [(6, 6, 24), (48, 22, 104), (122, 36, 128), (196, 62, 108), (244, 120, 82), (252, 190, 112), (252, 250, 200)]
+    [
+        (6, 6, 24),
+        (48, 22, 104),
+        (122, 36, 128),
+        (196, 62, 108),
+        (244, 120, 82),
+        (252, 190, 112),
+        (252, 250, 200),
+    ]
 )
 _PALETTE = np.stack(
-    [np.interp(np.linspace(0, 1, 256), np.linspace(0, 1, len(_ANCHORS)), channel) for channel in _ANCHORS.T], 1
+    [np.interp(np.linspace(0, 1, 256), np.linspace(0, 1, len(_ANCHORS)), channel) for channel in _ANCHORS.T],
+    1,
 ).astype(np.uint8)
 
 
@@ -31,7 +40,3 @@ def colourise(depth: np.ndarray, depth_range: ColourRange | None = None) -> Imag
     picture = Image.fromarray(levels.astype(np.uint8))
     picture.putpalette(_PALETTE.tobytes())
     return picture.convert("RGB")
-
-
-def side_by_side(left: Image.Image, right: Image.Image) -> Image.Image:
-    return Image.fromarray(np.concatenate([np.asarray(left), np.asarray(right)], axis=1))

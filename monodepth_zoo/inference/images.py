@@ -21,7 +21,8 @@ MAX_DOWNLOAD_BYTES = 256 << 20
 # Pillow opens more, but some of the rest start other programs. The common ones come first, to load no plug-in.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
 SUFFIXES = frozenset(
-    f".{suffix}" for suffix in "jpg jpeg jfif png bmp gif ppm pgm webp tif tiff avif heic heif".split()  # noqa: SIM905
+    f".{suffix}"
+    for suffix in "jpg jpeg jfif png bmp gif ppm pgm webp tif tiff avif heic heif".split()  # noqa: SIM905
 )
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 _FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
@@ -45,10 +46,12 @@ def load_picture(source: ImageInput) -> Picture:
     if hasattr(source, "detach"):
         return Picture(_from_tensor(source))
     if not isinstance(source, str | os.PathLike | Image.Image):
-        raise InputError(f"image must be a path, URL, PIL image, array or tensor, not {type(source).__name__}.")
+        raise InputError(
+            f"image must be a path, URL, PIL image, array or tensor, not {type(source).__name__}."
+        )
     try:
         if isinstance(source, Image.Image):
-            _check_size(source.height, source.width)
+            check_size(source.height, source.width)
             return _from_pil(source.copy())  # The caller may go on to change theirs.
         with _open(source) as file:
             return _from_pil(_identify(file))
@@ -76,15 +79,17 @@ def _identify(file: IO[bytes]) -> Image.Image:
         require("pillow_heif", "heic").register_heif_opener()
         formats = ("HEIF", "AVIF")
     image = Image.open(file, formats=formats)
-    _check_size(image.height, image.width)
+    check_size(image.height, image.width)
     return image
 
 
-def _check_size(height: int, width: int) -> None:
+def check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise InputError(f"The image is {width}×{height}, past the limit of {MAX_PIXELS:,} pixels.")
     if not 0 < max(height, width) <= MAX_ASPECT_RATIO * min(height, width):
-        raise InputError(f"The image is {width}×{height}; a side may be at most {MAX_ASPECT_RATIO} times the other.")
+        raise InputError(
+            f"The image is {width}×{height}; a side may be at most {MAX_ASPECT_RATIO} times the other."
+        )
 
 
 def _from_pil(image: Image.Image) -> Picture:
@@ -120,7 +125,7 @@ def _from_tensor(tensor: Any) -> Image.Image:
 def _from_array(values: np.ndarray, expected: str) -> Image.Image:
     if values.ndim != 2 and not (values.ndim == 3 and values.shape[2] in (1, 3, 4)):
         raise InputError(f"{expected} (or grey, or with alpha), but its shape is {values.shape}.")
-    _check_size(*values.shape[:2])
+    check_size(*values.shape[:2])
     if values.dtype.kind == "f":
         low, high = values.min(), values.max()
         if not (low >= -1e-3 and high <= 1 + 1e-3):
@@ -132,7 +137,9 @@ def _from_array(values: np.ndarray, expected: str) -> Image.Image:
     elif values.dtype.kind == "u" and values.dtype.itemsize == 2:
         values = (values >> 8).astype(np.uint8)
     elif values.dtype != np.uint8:
-        raise InputError(f"An image must be uint8, uint16 or float, not {values.dtype}: its range is unknown.")
+        raise InputError(
+            f"An image must be uint8, uint16 or float, not {values.dtype}: its range is unknown."
+        )
     return _to_rgb(Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values))
 
 

@@ -50,8 +50,7 @@ class Prepared:
 
 def prepare(request: Request, spec: ModelSpec, multi_view: bool) -> Prepared:
     views = _count_views(request, multi_view)
-    if request.focal_px is not None and request.intrinsics is not None:
-        raise InputError("Give focal_px or intrinsics, not both.")
+    check_camera_arguments(request.focal_px, request.intrinsics, request.poses is not None)
     poses = [] if request.poses is None else checked_poses(request.poses, views)
     pictures = [load_picture(image) for image in (request.image, *request.sources)]
     matrices = _intrinsics(request, pictures)
@@ -64,6 +63,19 @@ def prepare(request: Request, spec: ModelSpec, multi_view: bool) -> Prepared:
     )
 
 
+def check_camera_arguments(focal_px: Any, intrinsics: Any, has_poses: bool) -> None:
+    if focal_px is not None and intrinsics is not None:
+        raise InputError("Give focal_px or intrinsics, not both.")
+    if has_poses and focal_px is None and intrinsics is None:
+        raise InputError("poses need intrinsics or focal_px.")
+    try:
+        usable = focal_px is None or 0 < float(focal_px) < math.inf
+    except (TypeError, ValueError):
+        usable = False
+    if not usable:
+        raise InputError(f"focal_px must be a positive number, not {focal_px!r}.")
+
+
 def _count_views(request: Request, multi_view: bool) -> int:
     if not isinstance(request.sources, list | tuple) and getattr(request.sources, "ndim", 0) != 4:
         raise InputError("sources must be a list of images, even if it holds only one.")
@@ -74,8 +86,6 @@ def _count_views(request: Request, multi_view: bool) -> int:
         raise InputError(f"sources holds {count} images; the limit is {MAX_SOURCES}.")
     if count and request.poses is None:
         raise InputError("sources need poses: one 4×4 camera-to-world matrix for each of [image, *sources].")
-    if request.poses is not None and request.intrinsics is None and request.focal_px is None:
-        raise InputError("poses need intrinsics or focal_px.")
     return 1 + count
 
 
@@ -85,14 +95,13 @@ def _intrinsics(request: Request, pictures: list[Picture]) -> list[np.ndarray | 
         matrices = list(cameras.checked_intrinsics(request.intrinsics, len(pictures)))
     elif request.focal_px is not None:
         name, shared = "focal_px", True
-        try:
-            matrices = [cameras.centred(float(request.focal_px), picture.size) for picture in pictures]
-        except (TypeError, ValueError) as error:
-            raise InputError(f"focal_px must be a number, not {request.focal_px!r}.") from error
+        matrices = [cameras.centred(float(request.focal_px), picture.size) for picture in pictures]
     else:
         return [None] * len(pictures)
     if shared and len({picture.size for picture in pictures}) > 1:
-        raise InputError(f"The views differ in size, so one {name} cannot fit them. Give intrinsics for each.")
+        raise InputError(
+            f"The views differ in size, so one {name} cannot fit them. Give intrinsics for each."
+        )
     for matrix, picture in zip(matrices, pictures, strict=True):
         check_focal_length(matrix, picture.size, name)
     return list(matrices)

@@ -86,7 +86,10 @@ def _result(model: Any, item: Prepared, output: dict[str, Tensor], index: int) -
 
 
 def run_many(
-    model: Any, requests: Iterable[Request], batch_size: int | None = None, on_error: ErrorHandler | None = None
+    model: Any,
+    requests: Iterable[Request],
+    batch_size: int | None = None,
+    on_error: ErrorHandler | None = None,
 ) -> Iterator[DepthResult]:
     """Results in the order of `requests`. A bad request raises in its turn, or goes to `on_error`."""
     # A CPU gains nothing from batches: one image's maps fit its caches better.

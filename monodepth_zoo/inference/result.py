@@ -17,6 +17,7 @@ from monodepth_zoo.inference.colours import ColourRange, colourise
 FORMATS = ("jpg", "png", "npy", "ply")
 ASSUMED_FIELD_OF_VIEW = 65.0  # Degrees across the longer side, about that of a phone's main camera.
 PNG_UNITS = 256
+NOTES = {True: "Depth in metres", False: "Depth up to scale (relative), not metres"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class DepthResult:
     @property
     def note(self) -> str:
         """What the numbers mean. Every file that can hold a note gets this one."""
-        return "Depth in metres" if self.metric else "Depth up to scale (relative), not metres"
+        return NOTES[self.metric]
 
     def colorize(self, depth_range: ColourRange | None = None) -> Image.Image:
         """A picture in which near is bright. Give (near, far) to colour several results alike."""
@@ -54,7 +55,9 @@ class DepthResult:
 
     def point_mask(self) -> np.ndarray:
         """bool [H, W]: the pixels that become points. Not sky, depth edges or those of low confidence."""
-        mask = (self.depth > 0) & (self.depth < self.sky_depth) & clouds.on_a_surface(self.depth, self._camera())
+        mask = (
+            (self.depth > 0) & (self.depth < self.sky_depth) & clouds.on_a_surface(self.depth, self._camera())
+        )
         return mask if self.confidence is None else mask & (self.confidence >= clouds.MIN_CONFIDENCE)
 
     def points(self, mask: np.ndarray | None = None) -> np.ndarray:
@@ -64,23 +67,41 @@ class DepthResult:
 
     def save(self, path: PathLike) -> Path:
         """Write `.jpg` (colours), `.png` (16-bit, depth × 256), `.npy` (float32) or `.ply` (points)."""
-        path = Path(path).expanduser()
-        suffix = path.suffix.lower().replace(".jpeg", ".jpg")
-        if suffix[1:] not in FORMATS:
-            raise InputError(f"Cannot save {path}: the name must end in .{', .'.join(FORMATS)}.")
-        if self.source and path.exists() and Path(self.source).exists() and path.samefile(self.source):
-            raise InputError(f"Cannot save {path}: that is the input image.")
+        path, suffix = self._target(path, FORMATS)
         with atomic_path(path) as partial:
             if suffix == ".jpg":
-                self.colorize().save(partial, quality=92, comment=self.note)
+                self._save_picture(self.colorize(), partial)
             elif suffix == ".png":
-                self._save_png(partial)
+                stored = np.rint(self.depth * PNG_UNITS).clip(self.depth > 0, 65535).astype(np.uint16)
+                self._save_picture(Image.fromarray(stored), partial, f"; stored value = depth x {PNG_UNITS}")
             elif suffix == ".npy":
                 with partial.open("wb") as file:
                     np.save(file, self.depth)
             else:
                 self._save_ply(partial)
         return path
+
+    def save_side_by_side(self, path: PathLike) -> Path:
+        """Write the image with its coloured depth to the right, as `.jpg` or `.png`."""
+        path, _ = self._target(path, ("jpg", "png"))
+        pictures = [np.asarray(picture) for picture in (self.image, self.colorize()) if picture]
+        with atomic_path(path) as partial:
+            self._save_picture(Image.fromarray(np.concatenate(pictures, axis=1)), partial)
+        return path
+
+    def _target(self, path: PathLike, formats: tuple[str, ...]) -> tuple[Path, str]:
+        path = Path(path).expanduser()
+        suffix = path.suffix.lower().replace(".jpeg", ".jpg")
+        if suffix[1:] not in formats:
+            raise InputError(f"Cannot save {path}: the name must end in .{', .'.join(formats)}.")
+        if (
+            isinstance(self.source, Path)
+            and path.exists()
+            and self.source.exists()
+            and path.samefile(self.source)
+        ):
+            raise InputError(f"Cannot save {path}: that is the input image.")
+        return path, suffix
 
     def _camera(self) -> np.ndarray:
         if self.intrinsics is not None:
@@ -89,11 +110,11 @@ class DepthResult:
         focal_px = max(height, width) / 2 / math.tan(math.radians(ASSUMED_FIELD_OF_VIEW / 2))
         return cameras.centred(focal_px, (height, width))
 
-    def _save_png(self, path: Path) -> None:
+    def _save_picture(self, picture: Image.Image, path: Path, remark: str = "") -> None:
+        """Each format takes the options that it knows."""
         notes = PngInfo()
-        notes.add_text("Description", f"{self.note}; stored value = depth x {PNG_UNITS}")
-        stored = np.rint(self.depth * PNG_UNITS).clip(self.depth > 0, 65535).astype(np.uint16)
-        Image.fromarray(stored).save(path, pnginfo=notes, compress_level=1)
+        notes.add_text("Description", self.note + remark)
+        picture.save(path, quality=92, comment=self.note, pnginfo=notes, compress_level=1)
 
     def _save_ply(self, path: Path) -> None:
         mask = self.point_mask()

@@ -33,7 +33,9 @@ class ModelSpec:
         object.__setattr__(self, "input_size", (height, width))
         object.__setattr__(self, "depth_range", (near, far))
         whole = all(type(number) is int for number in (height, width, self.size_multiple))
-        if not (whole and 1 <= self.size_multiple <= min(64, height, width) and height * width <= MAX_INPUT_PIXELS):
+        if not (
+            whole and 1 <= self.size_multiple <= min(64, height, width) and height * width <= MAX_INPUT_PIXELS
+        ):
             raise InputError(
                 f"input_size must be whole numbers with at most {MAX_INPUT_PIXELS:,} pixels, "
                 "and size_multiple from 1 to 64."

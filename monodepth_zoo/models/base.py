@@ -11,15 +11,17 @@ from PIL import Image
 from torch import Tensor, nn
 
 from monodepth_zoo.errors import InputError
-from monodepth_zoo.files import PathLike, write_text
+from monodepth_zoo.files import PathLike
+from monodepth_zoo.inference import video
+from monodepth_zoo.inference.export import export_onnx
 from monodepth_zoo.inference.images import ImageInput
 from monodepth_zoo.inference.inputs import Request, prepare
 from monodepth_zoo.inference.predict import run_batch, run_many
 from monodepth_zoo.inference.result import DepthResult
 from monodepth_zoo.inference.spec import ModelSpec
-from monodepth_zoo.weights import checkpoint, hub
-from monodepth_zoo.weights.cards import model_card
+from monodepth_zoo.weights import hub
 from monodepth_zoo.weights.manifest import Backbone, ModelInfo
+from monodepth_zoo.weights.saving import save_model
 
 
 class DepthModel(nn.Module):
@@ -76,20 +78,39 @@ class DepthModel(nn.Module):
             raise InputError("images must be a list or iterator of images. For one image, use predict.")
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size must be at least 1, not {batch_size}.")
-        return run_many(self, (Request(_snapshot(image), focal_px, intrinsics) for image in images), batch_size)
+        return run_many(
+            self, (Request(_snapshot(image), focal_px, intrinsics) for image in images), batch_size
+        )
+
+    def predict_video(
+        self, path: PathLike, *, focal_px: float | None = None, intrinsics: Any = None
+    ) -> Iterator[DepthResult]:
+        """Steady depth for each frame of a video file, streamed. Frames are turned upright first."""
+        return (
+            result for result, _ in video.predict_frames(self, Path(path).expanduser(), focal_px, intrinsics)
+        )
+
+    def save_video(
+        self, path: PathLike, out: PathLike, *, focal_px: float | None = None, intrinsics: Any = None
+    ) -> Path:
+        """Write `predict_video`'s depth as a colour video with the input's timing and one colour range."""
+        path, out = Path(path).expanduser(), Path(out).expanduser()
+        if out.resolve() == path.resolve():
+            raise InputError(f"Cannot save {out}: that is the input video.")
+        arguments = self, path, focal_px, intrinsics
+        video.write_video(out, video.predict_frames(*arguments), video.probe_range(*arguments))
+        return out
+
+    def export_onnx(self, path: PathLike, size: tuple[int, int] | None = None) -> Path:
+        """Write a single-image model as ONNX, for inputs of `size` (height, width) or `spec.input_size`."""
+        path = Path(path).expanduser()
+        export_onnx(self, path, size)
+        return path
 
     def save_pretrained(self, folder: PathLike) -> Path:
         """Write every tensor, a config and a model card. `create_model("local-dir:...")` loads them."""
-        if not self.name or not checkpoint.is_plain(list(self.options.values())):
-            raise InputError("Only a model from create_model, with numbers, text or lists as options, can be saved.")
         folder = Path(folder).expanduser()
-        licence = self.info.licence if self.info else self.licence
-        digest = checkpoint.write_tensors(folder / checkpoint.WEIGHTS_FILE, self.state_dict())
-        config = checkpoint.Config(self.name, self.options, self.spec, digest, licence)
-        checkpoint.write_config(folder, config)
-        card = folder / checkpoint.CARD_FILE
-        if text := model_card(config, self.info, self.state_dict(), card):
-            write_text(card, text)
+        save_model(self, folder)
         return folder
 
     def push_to_hub(
@@ -100,7 +121,8 @@ class DepthModel(nn.Module):
         A repository that this call creates is private unless you say otherwise.
         """
         with TemporaryDirectory() as folder:
-            return hub.upload_folder(self.save_pretrained(folder), repo, private=private, revision=revision, token=token)
+            save_model(self, Path(folder), hub.PREFIX + repo.removeprefix(hub.PREFIX))
+            return hub.upload_folder(Path(folder), repo, private=private, revision=revision, token=token)
 
 
 def _snapshot(image: ImageInput) -> ImageInput:

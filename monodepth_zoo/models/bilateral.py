@@ -79,7 +79,9 @@ class BilateralDecoder(nn.Module):
 class BilateralModel(DepthModel):
     """An encoder that returns a pyramid with `channels`, and the Bilateral Attention decoder."""
 
-    def __init__(self, encoder: nn.Module, channels: Sequence[int], widths: Sequence[int], spec: ModelSpec) -> None:
+    def __init__(
+        self, encoder: nn.Module, channels: Sequence[int], widths: Sequence[int], spec: ModelSpec
+    ) -> None:
         super().__init__()
         self.encoder = encoder
         self.decoder = BilateralDecoder(channels, widths)

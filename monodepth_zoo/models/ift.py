@@ -32,8 +32,16 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.shift = heads, WINDOW // 2 * shifted
         inner = heads * min(width, MAX_HEAD_WIDTH)
-        self.norm1, self.qkv, self.proj = nn.LayerNorm(width), nn.Linear(width, 3 * inner), nn.Linear(inner, width)
-        self.norm2, self.fc1, self.fc2 = nn.LayerNorm(width), nn.Linear(width, hidden), nn.Linear(hidden, width)
+        self.norm1, self.qkv, self.proj = (
+            nn.LayerNorm(width),
+            nn.Linear(width, 3 * inner),
+            nn.Linear(inner, width),
+        )
+        self.norm2, self.fc1, self.fc2 = (
+            nn.LayerNorm(width),
+            nn.Linear(width, hidden),
+            nn.Linear(hidden, width),
+        )
         self.offset_bias = nn.Parameter(torch.zeros(heads, (2 * WINDOW - 1) ** 2))
         self.register_buffer("offset_index", _offset_index(), persistent=False)
         for parameter in (*self.proj.parameters(), *self.fc2.parameters()):
@@ -70,11 +78,15 @@ class Merge(nn.Module):
 class InternalFusionEncoder(nn.Module):
     """A pyramid from full size to 1/32. Each map is a stage's input and every block's output, joined."""
 
-    def __init__(self, widths: Sequence[int], depths: Sequence[int], heads: Sequence[int], mlp_ratio: int) -> None:
+    def __init__(
+        self, widths: Sequence[int], depths: Sequence[int], heads: Sequence[int], mlp_ratio: int
+    ) -> None:
         super().__init__()
         self.channels = [width * (depth + 1) for width, depth in zip(widths, depths, strict=True)]
         self.entries = nn.ModuleList([nn.Linear(3, widths[0])])
-        self.entries.extend(Merge(widths[i - 1], widths[i], i >= FIRST_NORMED_MERGE) for i in range(1, STAGES))
+        self.entries.extend(
+            Merge(widths[i - 1], widths[i], i >= FIRST_NORMED_MERGE) for i in range(1, STAGES)
+        )
         self.stages = nn.ModuleList(
             nn.Sequential(*(Block(width, count, mlp_ratio * width, index % 2 == 1) for index in range(depth)))
             for width, depth, count in zip(widths, depths, heads, strict=True)

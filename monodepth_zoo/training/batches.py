@@ -18,11 +18,17 @@ _ORDER, _CROP, _EXAMPLE = range(3)  # Independent random streams.
 class Batches(Dataset[Batch]):
     """Indexed by step. Process `rank` of `processes` gets its share of each global batch."""
 
-    def __init__(self, items: Sequence[Item], recipe: Recipe, spec: ModelSpec, rank: int = 0, processes: int = 1) -> None:
+    def __init__(
+        self, items: Sequence[Item], recipe: Recipe, spec: ModelSpec, rank: int = 0, processes: int = 1
+    ) -> None:
         if recipe.batch_size % processes:
-            raise InputError(f"batch_size {recipe.batch_size} cannot be shared evenly among {processes} processes.")
+            raise InputError(
+                f"batch_size {recipe.batch_size} cannot be shared evenly among {processes} processes."
+            )
         if len({len(source_views(item)) for item in items}) > 1:
-            raise InputError("The samples differ in their number of source views. Does each have its stereo partner?")
+            raise InputError(
+                "The samples differ in their number of source views. Does each have its stereo partner?"
+            )
         self.items, self.recipe, self.spec = items, recipe, spec
         self.share = range(rank, recipe.batch_size, processes)
         self.pool = np.repeat(np.arange(len(items)), [item.source.repeat for item in items])

@@ -42,10 +42,16 @@ def cached_trunk(model: nn.Module) -> Iterator[None]:
     compute, weights = trunk.forward, digest(*trunk.state_dict().values())
 
     def features(image: Tensor) -> Tensor:
-        path = stored("features", digest(weights, image), lambda: compute(image[None])[0].permute(1, 2, 0).float().cpu().numpy())
+        path = stored(
+            "features",
+            digest(weights, image),
+            lambda: compute(image[None])[0].permute(1, 2, 0).float().cpu().numpy(),
+        )
         return torch.from_numpy(np.load(path))
 
-    trunk.forward = lambda images: torch.stack([features(image) for image in images]).to(images).permute(0, 3, 1, 2)
+    trunk.forward = lambda images: (
+        torch.stack([features(image) for image in images]).to(images).permute(0, 3, 1, 2)
+    )
     try:
         yield
     finally:

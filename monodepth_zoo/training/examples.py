@@ -55,13 +55,28 @@ class Batch:
         return cls(*(torch.cat([getattr(batch, field.name) for batch in batches]) for field in fields(cls)))
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(*(getattr(self, field.name).to(device, non_blocking=True) for field in fields(self)))
+        return type(self)(
+            *(getattr(self, field.name).to(device, non_blocking=True) for field in fields(self))
+        )
 
 
 def source_views(item: Item) -> list[View]:
     """A stereo partner is a source too, unless it only serves to make labels."""
     partner = item.sample.partner if item.source.stereo and item.source.dense != "stereo" else None
     return [*item.sample.neighbours, *([partner] if partner else [])]
+
+
+def source_poses(item: Item) -> list[np.ndarray | None]:
+    """`source_from_target` of each source view, or None where it is unknown or the recipe does not ask for it."""
+    origin = item.sample.view.world_from_camera
+    return [
+        relative(view.world_from_camera, origin)
+        if origin is not None
+        and view.world_from_camera is not None
+        and (item.source.poses or view is item.sample.partner)
+        else None
+        for view in source_views(item)
+    ]
 
 
 def make_example(item: Item, crop: Crop, spec: ModelSpec, rng: np.random.Generator) -> Batch:
@@ -77,27 +92,25 @@ def make_example(item: Item, crop: Crop, spec: ModelSpec, rng: np.random.Generat
     box, mirror = _choose_box(sizes[0], crop.size, scale, rng), rng.random() < crop.mirror
 
     plain = to_tensor([resize(image, crop.size, _in_pixels(box, image.size)) for image in images])
-    intrinsics = np.array([_cut_camera(*camera, box, crop.size) for camera in zip(matrices, sizes, strict=True)])
+    intrinsics = np.array(
+        [_cut_camera(*camera, box, crop.size) for camera in zip(matrices, sizes, strict=True)]
+    )
     depth = _cut_depth(sample.depth() if sample.depth else None, box, crop.size)
     dense = _cut_depth(np.load(item.label) if item.label else None, box, crop.size)
-    poses, posed = np.tile(np.eye(4), (len(views) - 1, 1, 1)), np.zeros(len(views) - 1, bool)
-    for index, view in enumerate(views[1:]):
-        wanted = item.source.poses or view is sample.partner
-        if wanted and view.world_from_camera is not None and target.world_from_camera is not None:
-            poses[index], posed[index] = relative(view.world_from_camera, target.world_from_camera), True
+    known = source_poses(item)
+    poses = np.array([np.eye(4) if pose is None else pose for pose in known]).reshape(-1, 4, 4)
     if mirror:
         plain, depth, dense, poses = plain.flip(-1), depth.flip(-1), dense.flip(-1), MIRROR @ poses @ MIRROR
         intrinsics = cameras.mirrored(intrinsics, crop.size[1])
-    known_focal = target.intrinsics is not None
     return Batch(
         images=(recolour(plain, rng) if rng.random() < crop.colour else plain)[None],
         plain_images=plain[None],
         intrinsics=torch.from_numpy(intrinsics).float()[None],
         source_from_target=torch.from_numpy(poses).float()[None],
-        posed=torch.from_numpy(posed)[None],
+        posed=torch.tensor([[pose is not None for pose in known]], dtype=torch.bool),
         focal_factor=torch.full((1, 1, 1, 1), cameras.focal_length(intrinsics[0]) / spec.focal_px),
         depth=depth,
-        depth_metric=torch.tensor([sample.metric and known_focal]),
+        depth_metric=torch.tensor([item.depth_metric]),
         dense=dense,
         dense_metric=torch.tensor([item.label_metric]),
         draws=torch.from_numpy(rng.random((1, DRAWS), np.float32)),
@@ -132,7 +145,9 @@ def _cut_depth(depth: np.ndarray | None, box: Box, size: Size) -> Tensor:
 
     def average(values: np.ndarray) -> Tensor:
         image = Image.fromarray(values)
-        return torch.from_numpy(np.array(image.resize(size[::-1], Image.Resampling.BOX, _in_pixels(box, image.size))))
+        return torch.from_numpy(
+            np.array(image.resize(size[::-1], Image.Resampling.BOX, _in_pixels(box, image.size)))
+        )
 
     finite, sky = (depth > 0) & (depth < np.inf), depth == np.inf
     weight = average(finite.astype(np.float32))

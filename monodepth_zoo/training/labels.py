@@ -22,14 +22,22 @@ def stereo_label(sample: Sample) -> np.ndarray:
 def _match(sample: Sample, pixels: np.ndarray) -> np.ndarray:
     cv2 = require("cv2", "train")
     view, partner = sample.view, sample.partner
-    if partner is None or partner.world_from_camera is None or view.world_from_camera is None or view.intrinsics is None:
+    if (
+        partner is None
+        or partner.world_from_camera is None
+        or view.world_from_camera is None
+        or view.intrinsics is None
+    ):
         return np.zeros(pixels.shape[:2], np.float32)
     baseline = relative(view.world_from_camera, partner.world_from_camera)[0, 3]
     unit_disparity = view.intrinsics[0, 0] * abs(baseline)
     reach = 16 * int(np.ceil(min(unit_disparity / NEAREST_STEREO_M, pixels.shape[1] / 2) / 16))
     order = slice(None, None, 1 if baseline > 0 else -1)  # The matcher wants the partner on the right.
     # The matcher skips the first `reach` columns, so they are made of padding.
-    pair = [np.pad(np.asarray(image)[:, order], ((0, 0), (reach, 0), (0, 0))) for image in (pixels, partner.load())]
+    pair = [
+        np.pad(np.asarray(image)[:, order], ((0, 0), (reach, 0), (0, 0)))
+        for image in (pixels, partner.load())
+    ]
     matcher = cv2.StereoSGBM.create(
         0, reach, 5, P1=600, P2=2400, disp12MaxDiff=1, preFilterCap=63, uniquenessRatio=12,
         speckleWindowSize=200, speckleRange=1, mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
@@ -65,7 +73,12 @@ def sky_mask(pixels: np.ndarray, measured: np.ndarray | None) -> np.ndarray:
         rows, columns = np.nonzero((measured > 0) & np.isfinite(measured))
         hit = regions[rows * height // measured.shape[0], columns * width // measured.shape[1]]
         hits = np.bincount(hit, minlength=count)
-    is_sky = (top <= 0.02 * height) & (top + tall < 0.6 * height) & (area > 0.002 * height * width) & (hits < 2 + area / 2000)
+    is_sky = (
+        (top <= 0.02 * height)
+        & (top + tall < 0.6 * height)
+        & (area > 0.002 * height * width)
+        & (hits < 2 + area / 2000)
+    )
     is_sky[0] = False
     return cv2.dilate(is_sky[regions].astype(np.uint8), np.ones((3, 3), np.uint8)).astype(bool) & coloured
 

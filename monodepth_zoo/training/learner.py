@@ -38,10 +38,14 @@ class Learner:
             if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
                 module.eval()
         self.weights = {name: p for name, p in objective.named_parameters() if p.requires_grad}
-        self.average = {name: p.detach().clone() for name, p in self.weights.items()} if recipe.average else {}
+        self.average = (
+            {name: p.detach().clone() for name, p in self.weights.items()} if recipe.average else {}
+        )
         groups: dict[tuple[bool, bool], list[Tensor]] = {}
         for name, parameter in self.weights.items():
-            groups.setdefault((name.startswith("model.encoder."), name.endswith("weight") and parameter.ndim > 1), []).append(parameter)
+            groups.setdefault(
+                (name.startswith("model.encoder."), name.endswith("weight") and parameter.ndim > 1), []
+            ).append(parameter)
         settings = [
             {
                 "params": parameters,
@@ -50,7 +54,9 @@ class Learner:
             }
             for (in_encoder, decays), parameters in groups.items()
         ]
-        self._forward, self.optimizer = accelerator.prepare(objective, torch.optim.AdamW(settings, fused=True))
+        self._forward, self.optimizer = accelerator.prepare(
+            objective, torch.optim.AdamW(settings, fused=True)
+        )
 
     def learn(self, batch: Batch) -> tuple[dict[str, float], Tensor]:
         """Take one step. Returns the losses, averaged over all processes, and the predicted depth."""
@@ -97,7 +103,11 @@ class Learner:
             "run": {"step": torch.tensor(self.step), "steps": torch.tensor(self.steps)},
             "weights": self.objective.state_dict(),
             "average": self.average,
-            "optimizer": {f"{name}/{key}": value for index, name in enumerate(self._names()) for key, value in moments.get(index, {}).items()},
+            "optimizer": {
+                f"{name}/{key}": value
+                for index, name in enumerate(self._names())
+                for key, value in moments.get(index, {}).items()
+            },
             "scaler": {name: torch.tensor(value) for name, value in scaler.items()},
         }
 
@@ -115,7 +125,9 @@ class Learner:
             moments.setdefault(index[name], {})[key] = tensor
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
         if self.accelerator.scaler and "scaler" in state:
-            self.accelerator.scaler.load_state_dict({name: value.item() for name, value in state["scaler"].items()})
+            self.accelerator.scaler.load_state_dict(
+                {name: value.item() for name, value in state["scaler"].items()}
+            )
 
     def _names(self) -> list[str]:
         """The weights' names, in the optimiser's order."""

@@ -8,21 +8,20 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
-from torch import nn
 from torch.utils.data import DataLoader
 
-from monodepth_zoo.data.datasets import read_samples
 from monodepth_zoo.errors import InputError
-from monodepth_zoo.models.base import DepthModel
+from monodepth_zoo.evaluation.evaluate import samples_for
+from monodepth_zoo.evaluation.protocols import default_protocol
 from monodepth_zoo.training import run_folder
 from monodepth_zoo.training.batches import Batches
 from monodepth_zoo.training.caching import cached_trunk
 from monodepth_zoo.training.corpus import gather
 from monodepth_zoo.training.learner import DivergedError, Learner
 from monodepth_zoo.training.monitor import Monitor
-from monodepth_zoo.training.recipe import Recipe, Supervised
+from monodepth_zoo.training.objectives import build_objective
+from monodepth_zoo.training.recipe import Recipe
 from monodepth_zoo.training.start import build_model, load_start
-from monodepth_zoo.training.supervised import SupervisedObjective
 
 
 def train(
@@ -52,12 +51,15 @@ def train(
     model = build_model(recipe)
     with accelerator.main_process_first():
         items = gather(recipe, data_root, accelerator.device)
-    validation = read_samples(recipe.validation, data_root) if recipe.validation else []
+    validation = None
+    if selection := recipe.validation:
+        protocol = default_protocol(selection.dataset, selection.truth, model.multi_view)
+        validation = samples_for(selection, protocol, model.multi_view, data_root), protocol
     batches = Batches(items, recipe, model.spec, accelerator.process_index, accelerator.num_processes)
     state = run_folder.read_state(out)
     if not state:
         load_start(model, recipe, Batches(items, recipe, model.spec))
-    learner = Learner(_objective(model, recipe, batches), recipe, len(batches), accelerator)
+    learner = Learner(build_objective(model, recipe, items), recipe, len(batches), accelerator)
     if state:
         learner.restore(state)
     accelerator.wait_for_everyone()
@@ -77,15 +79,19 @@ def train(
                 run_folder.write_state(out, learner.state())
                 with learner.averaged():
                     model.save_pretrained(out)
-                    if recipe.validation:
-                        monitor.validate(learner.step, model, validation, recipe.validation)
+                    if validation:
+                        monitor.validate(learner.step, model, *validation)
 
         next_save = time.monotonic() + 60 * save_minutes
         for batch in loader:
             try:
                 losses, depth = learner.learn(batch.to(accelerator.device))
             except DivergedError as error:
-                kept = "Its last good checkpoint is kept" if (out / run_folder.STATE_FILE).exists() else "Nothing was saved"
+                kept = (
+                    "Its last good checkpoint is kept"
+                    if (out / run_folder.STATE_FILE).exists()
+                    else "Nothing was saved"
+                )
                 raise DivergedError(f"{error} {kept} in {out}. Try a lower learning_rate.") from None
             if monitor:
                 monitor.record(learner.step, losses, batch.images[0, 0], depth[0, 0])
@@ -111,11 +117,3 @@ def _accelerator(precision: str) -> Accelerator:
     if precision not in ("no", "bf16", "fp16"):
         raise InputError(f"precision must be auto, no, bf16 or fp16, not {precision!r}.")
     return Accelerator(mixed_precision=precision, cpu=not gpu and not torch.backends.mps.is_available())
-
-
-def _objective(model: DepthModel, recipe: Recipe, batches: Batches) -> nn.Module:
-    if isinstance(recipe.objective, Supervised):
-        if bare := [item.sample.name for item in batches.items if not (item.sample.depth or item.label)]:
-            raise InputError(f"{len(bare)} samples, such as {bare[0]}, have no depth to learn from. Set only or dense.")
-        return SupervisedObjective(model, recipe.objective)
-    raise NotImplementedError

@@ -43,7 +43,9 @@ def photometric_error(image: Tensor, target: Tensor, ssim_weight: float = 0.85) 
     mean_a, mean_b = _mean_3x3(image), _mean_3x3(target)
     product, squares = mean_a * mean_b, mean_a**2 + mean_b**2
     covariance, variances = _mean_3x3(image * target) - product, _mean_3x3(image**2 + target**2) - squares
-    ssim = (2 * product + 0.01**2) * (2 * covariance + 0.03**2) / ((squares + 0.01**2) * (variances + 0.03**2))
+    ssim = (
+        (2 * product + 0.01**2) * (2 * covariance + 0.03**2) / ((squares + 0.01**2) * (variances + 0.03**2))
+    )
     return torch.lerp((image - target).abs(), ((1 - ssim) / 2).clamp(0, 1), ssim_weight).mean(1, keepdim=True)
 
 
@@ -52,7 +54,9 @@ def smoothness(depth: Tensor, image: Tensor) -> Tensor:
     inverse = 1 / depth
     inverse = inverse / inverse.mean((2, 3), keepdim=True)
     slopes = [
-        (inverse.diff(dim=dim).abs() * torch.exp(-image.diff(dim=dim).abs().mean(1, keepdim=True))).mean((1, 2, 3))
+        (inverse.diff(dim=dim).abs() * torch.exp(-image.diff(dim=dim).abs().mean(1, keepdim=True))).mean(
+            (1, 2, 3)
+        )
         for dim in (2, 3)
     ]
     return slopes[0] + slopes[1]

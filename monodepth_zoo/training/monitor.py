@@ -9,10 +9,9 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from monodepth_zoo.data.datasets import Selection
 from monodepth_zoo.data.sample import Sample
 from monodepth_zoo.evaluation.evaluate import evaluate
-from monodepth_zoo.evaluation.protocols import default_protocol
+from monodepth_zoo.evaluation.protocols import Protocol
 from monodepth_zoo.inference.colours import colourise
 from monodepth_zoo.models.base import DepthModel
 
@@ -42,13 +41,15 @@ class Monitor:
             picture = np.concatenate([pixels, np.asarray(colourise(depth.float().cpu().numpy()))])
             self.writer.add_image("depth", picture, step, dataformats="HWC")
 
-    def validate(self, step: int, model: DepthModel, samples: Sequence[Sample], selection: Selection) -> None:
-        protocol = default_protocol(selection.dataset, selection.truth, model.multi_view and bool(selection.neighbours))
+    def validate(self, step: int, model: DepthModel, samples: Sequence[Sample], protocol: Protocol) -> None:
         report = evaluate(model, samples, protocol)
         for name, value in report.scores.items():
             self.writer.add_scalar(f"validation/{name}", value, step)
         unscaled = f", {report.unscaled['abs_rel']:.4f} unscaled" if report.unscaled else ""
-        self.bar.write(f"Step {step}: AbsRel {report.scores['abs_rel']:.4f}{unscaled} on {report.frames} frames.", sys.stderr)
+        self.bar.write(
+            f"Step {step}: AbsRel {report.scores['abs_rel']:.4f}{unscaled} on {report.frames} frames.",
+            sys.stderr,
+        )
 
     def close(self) -> None:
         self.bar.close()

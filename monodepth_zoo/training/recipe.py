@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from monodepth_zoo.data.datasets import Selection
 from monodepth_zoo.errors import InputError, unknown_name
@@ -150,4 +158,6 @@ def _apply(fields: dict[str, Any], override: str) -> None:
             section = section[part] if isinstance(part, int) else section.setdefault(part, {})
         section[last] = value
     except (LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"The recipe has no place for {key}. Lists are indexed as in data.0.split.") from error
+        raise InputError(
+            f"The recipe has no place for {key}. Lists are indexed as in data.0.split."
+        ) from error

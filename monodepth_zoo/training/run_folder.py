@@ -23,8 +23,12 @@ def check_usable(folder: Path, recipe: Recipe, resume: bool) -> None:
     if not resume or not (folder / RECIPE_FILE).is_file():
         raise InputError(f"{folder} is not empty. Choose a new folder, or go on with its run by --resume.")
     earlier = read_recipe(folder)
-    if changed := [name for name in Recipe.model_fields if getattr(earlier, name) != getattr(_as_stored(recipe), name)]:
-        raise InputError(f"The run in {folder} was started with another {', '.join(changed)}, so it cannot go on.")
+    if changed := [
+        name for name in Recipe.model_fields if getattr(earlier, name) != getattr(_as_stored(recipe), name)
+    ]:
+        raise InputError(
+            f"The run in {folder} was started with another {', '.join(changed)}, so it cannot go on."
+        )
 
 
 def _as_stored(recipe: Recipe) -> Recipe:
@@ -50,7 +54,11 @@ def read_recipe(folder: Path) -> Recipe:
 
 def write_state(folder: Path, sections: Mapping[str, Mapping[str, Tensor]]) -> None:
     """One file, replaced atomically, so that a kill leaves either the old state or the new."""
-    flat = {f"{section}/{name}": tensor for section, tensors in sections.items() for name, tensor in tensors.items()}
+    flat = {
+        f"{section}/{name}": tensor
+        for section, tensors in sections.items()
+        for name, tensor in tensors.items()
+    }
     checkpoint.write_tensors(folder / STATE_FILE, flat)
 
 

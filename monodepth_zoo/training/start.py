@@ -25,7 +25,9 @@ def build_model(recipe: Recipe) -> DepthModel:
     frozen = list(recipe.frozen)
     if isinstance(model, BilateralModel):
         model.finest_level = min(recipe.finest_level, len(model.decoder.levels))
-        frozen += [f"decoder.{part}.{level}" for part in ("levels", "heads") for level in range(model.finest_level)]
+        frozen += [
+            f"decoder.{part}.{level}" for part in ("levels", "heads") for level in range(model.finest_level)
+        ]
     for name in frozen:
         try:
             model.get_submodule(name).requires_grad_(False)
@@ -54,8 +56,10 @@ def load_start(model: DepthModel, recipe: Recipe, batches: Batches) -> None:
         earlier = create_model(name, pretrained=True)
         if earlier.name != model.name:
             raise InputError(f"start names a {earlier.name}, but the recipe trains a {model.name}.")
-        tensors, model.licence = earlier.state_dict(), earlier.info.licence if earlier.info else earlier.licence
+        tensors, model.licence = earlier.state_dict(), earlier.licence
     own = model.state_dict()
-    fitting = {name: tensor for name, tensor in tensors.items() if name in own and own[name].shape == tensor.shape}
+    fitting = {
+        name: tensor for name, tensor in tensors.items() if name in own and own[name].shape == tensor.shape
+    }
     model.load_state_dict(fitting, strict=False)
     print(f"Starting with {len(fitting)} of {len(own)} tensors from {recipe.start}.")

@@ -1,11 +1,19 @@
 """Learning from measured depth and dense labels."""
 
+import math
+
+import torch
 from torch import Tensor, nn
 
+from monodepth_zoo.geometry.warping import pose_from_vector
 from monodepth_zoo.models.base import DepthModel
 from monodepth_zoo.training.examples import Batch
 from monodepth_zoo.training.losses import edge_loss, log_error, masked_mean
 from monodepth_zoo.training.recipe import Supervised
+
+MATCHING_WEIGHTS = {"multi": 0.5, "coarse": 0.5, "attention": 0.5}
+CONFIDENCE_WEIGHT = 0.05
+TURNS_DEGREES, STRETCH = (0.1, 8.0), 0.1  # The range of a disturbed pose's errors.
 
 
 class SupervisedObjective(nn.Module):
@@ -16,13 +24,29 @@ class SupervisedObjective(nn.Module):
         self.model, self.settings = model, settings
 
     def forward(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
-        depth = self.model(batch.images[:, 0])["depth"] * batch.focal_factor
-        return self._losses(depth, batch), depth
+        if not self.model.multi_view:
+            depth = self.model(batch.images[:, 0])["depth"] * batch.focal_factor
+            return self._losses(depth, batch), depth
+        poses, present, sound = disturb(batch, self.settings)
+        target, *sources = batch.images.unbind(1)
+        output = self.model(target, sources, batch.intrinsics, poses, present)
+        losses = self._losses(output["depth"], batch)
+        losses["single"] = torch.stack([*self._losses(output["depth_single"], batch).values()]).sum(0)
+        for name, weight in MATCHING_WEIGHTS.items():  # Matching is not blamed for poses that were spoiled.
+            losses[name] = (
+                weight * sound * torch.stack([*self._losses(output[f"depth_{name}"], batch).values()]).sum(0)
+            )
+        losses["confidence"] = CONFIDENCE_WEIGHT * self._confidence_loss(output, batch)
+        return losses, output["depth"]
+
+    def _errors(self, depth: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        far = self.model.spec.depth_range[1] * batch.focal_factor
+        return log_error(depth, batch.depth, batch.depth_metric, far), log_error(
+            depth, batch.dense, batch.dense_metric, far
+        )
 
     def _losses(self, depth: Tensor, batch: Batch) -> dict[str, Tensor]:
-        far = self.model.spec.depth_range[1] * batch.focal_factor
-        measured = log_error(depth, batch.depth, batch.depth_metric, far)
-        dense = log_error(depth, batch.dense, batch.dense_metric, far)
+        measured, dense = self._errors(depth, batch)
         losses = {
             "measured": masked_mean(self._size(measured, depth), batch.depth > 0),
             # A mean over all pixels, so that a label of nothing but sky weighs no more than its area.
@@ -34,3 +58,34 @@ class SupervisedObjective(nn.Module):
 
     def _size(self, log_ratio: Tensor, depth: Tensor) -> Tensor:
         return log_ratio.abs() if self.settings.error == "log" else (depth * (-log_ratio).expm1()).abs()
+
+    def _confidence_loss(self, output: dict[str, Tensor], batch: Batch) -> Tensor:
+        """The negative log-likelihood of the error, under a Laplace distribution of the predicted size."""
+        measured, dense = self._errors(output["depth"].detach(), batch)
+        error = measured.where(batch.depth > 0, dense).abs() + 0.005
+        return masked_mean(
+            error * (-output["log_error"]).exp() + output["log_error"], (batch.depth > 0) | (batch.dense > 0)
+        )
+
+
+def disturb(batch: Batch, settings: Supervised) -> tuple[Tensor, Tensor, Tensor]:
+    """Spoil some poses and drop some views, so that a fusion model learns when not to match.
+
+    Returns `source_from_target`, which sources are present [B, S], and which examples are still sound [B].
+    """
+    poses, count = batch.source_from_target, batch.posed.shape[1]
+    fate, size = batch.draws[:, 0], batch.draws[:, 1, None, None]
+    draws = batch.draws[:, 2 : 2 + 5 * count].unflatten(1, (count, 5))
+    noisy, zeroed = fate < settings.noisy_poses, fate > 1 - settings.identity_poses
+    angle = math.radians(TURNS_DEGREES[0]) * (TURNS_DEGREES[1] / TURNS_DEGREES[0]) ** size
+    turn = torch.nn.functional.normalize(draws[..., :3] - 0.5, dim=-1) * angle
+    with torch.autocast(poses.device.type, enabled=False):
+        spoiled = (
+            pose_from_vector(torch.cat([turn, torch.zeros_like(turn)], dim=-1).flatten(0, 1)).view_as(poses)
+            @ poses
+        )
+    spoiled[..., :3, 3] *= 1 + STRETCH * size * (2 * draws[..., 3:4] - 1)
+    poses = spoiled.where(noisy.view(-1, 1, 1, 1), poses)
+    poses = torch.eye(4, device=poses.device).where(zeroed.view(-1, 1, 1, 1), poses)
+    present = batch.posed & (draws[..., 4] >= settings.missing_views)
+    return poses, present, ~noisy & ~zeroed & present.any(1)

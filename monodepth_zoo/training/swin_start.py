@@ -56,7 +56,11 @@ def _fit(layer: nn.Linear, inputs: Tensor, targets: Tensor, weights: Tensor) -> 
 def _swin_block(tensors: dict[str, Tensor], stage: int, index: int) -> Block:
     width, prefix = SWIN_WIDTHS[stage], f"layers.{stage}.blocks.{index}."
     block = Block(width, width // MAX_HEAD_WIDTH, 4 * width, index % 2 == 1)
-    found = {n.removeprefix(prefix).removeprefix("attn.").removeprefix("mlp."): t for n, t in tensors.items() if n.startswith(prefix)}
+    found = {
+        n.removeprefix(prefix).removeprefix("attn.").removeprefix("mlp."): t
+        for n, t in tensors.items()
+        if n.startswith(prefix)
+    }
     found["offset_bias"] = found["relative_position_bias_table"].T
     block.load_state_dict({name: found[name] for name in block.state_dict()})
     return block
@@ -64,7 +68,9 @@ def _swin_block(tensors: dict[str, Tensor], stage: int, index: int) -> Block:
 
 def _swin_entry(tensors: dict[str, Tensor], stage: int, x: Tensor) -> Tensor:
     if stage == 0:
-        x = F.conv2d(x.permute(0, 3, 1, 2), tensors["patch_embed.proj.weight"], tensors["patch_embed.proj.bias"], 4)
+        x = F.conv2d(
+            x.permute(0, 3, 1, 2), tensors["patch_embed.proj.weight"], tensors["patch_embed.proj.bias"], 4
+        )
         norm = tensors["patch_embed.norm.weight"], tensors["patch_embed.norm.bias"]
         return F.layer_norm(x.permute(0, 2, 3, 1), (SWIN_WIDTHS[0],), *norm)
     prefix = f"layers.{stage}.downsample."
@@ -122,7 +128,9 @@ def _check(encoder: Any) -> None:
         for block in stage
     ]  # fmt: skip
     if not fits or not all(fits):
-        raise InputError('start = "swin" needs an IFT whose last four stages are at least 32 wide and fit inside Swin-T.')
+        raise InputError(
+            'start = "swin" needs an IFT whose last four stages are at least 32 wide and fit inside Swin-T.'
+        )
 
 
 @torch.no_grad()
@@ -135,7 +143,9 @@ def start_from_swin(model: DepthModel, images: Maps) -> None:
     for layer in (encoder.entries[0], encoder.entries[1].linear):
         nn.init.orthogonal_(layer.weight)
     stream = [normalise(batch).permute(0, 2, 3, 1) for batch in images]
-    x = _each(nn.Sequential(encoder.entries[0], encoder.stages[0], encoder.entries[1], encoder.stages[1]), stream)
+    x = _each(
+        nn.Sequential(encoder.entries[0], encoder.stages[0], encoder.entries[1], encoder.stages[1]), stream
+    )
     for stage, (entry, blocks) in enumerate(zip(encoder.entries[2:], encoder.stages[2:], strict=True)):
         stream = [_swin_entry(tensors, stage, s) for s in stream]
         wide = [_swin_block(tensors, stage, index) for index in range(len(blocks))]

@@ -40,7 +40,9 @@ def is_plain(value: Any) -> bool:
 
 
 def write_config(folder: Path, config: Config) -> None:
-    write_text(folder / CONFIG_FILE, json.dumps({"format_version": FORMAT_VERSION, **asdict(config)}, indent=2))
+    write_text(
+        folder / CONFIG_FILE, json.dumps({"format_version": FORMAT_VERSION, **asdict(config)}, indent=2)
+    )
 
 
 def read_config(folder: Path) -> Config:
@@ -82,7 +84,9 @@ def verify(path: Path, expected_sha256: str, expected_size: int | None = None) -
     _check_file(path, MAX_WEIGHTS_BYTES)
     size = path.stat().st_size
     if expected_size is not None and size < expected_size:
-        raise CheckpointError(f"{path} is cut off: it has {size:,} of {expected_size:,} bytes. Fetch it again.")
+        raise CheckpointError(
+            f"{path} is cut off: it has {size:,} of {expected_size:,} bytes. Fetch it again."
+        )
     if sha256(path) != expected_sha256:
         raise CheckpointError(
             f"{path} is cut off or altered: its SHA-256 is not the recorded {expected_sha256[:12]}... "
@@ -90,7 +94,9 @@ def verify(path: Path, expected_sha256: str, expected_size: int | None = None) -
         )
 
 
-def read_tensors(path: Path, expected_sha256: str | None, expected_size: int | None = None) -> dict[str, Tensor]:
+def read_tensors(
+    path: Path, expected_sha256: str | None, expected_size: int | None = None
+) -> dict[str, Tensor]:
     if expected_sha256 is not None:
         verify(path, expected_sha256, expected_size)
     try:
@@ -105,9 +111,13 @@ def check_fit(model: nn.Module, tensors: Mapping[str, Tensor], origin: PathLike)
     faults = {
         "missing": wanted.keys() - tensors.keys(),
         "unexpected": tensors.keys() - wanted.keys(),
-        "of another shape": {n for n in wanted.keys() & tensors.keys() if wanted[n].shape != tensors[n].shape},
+        "of another shape": {
+            n for n in wanted.keys() & tensors.keys() if wanted[n].shape != tensors[n].shape
+        },
     }
-    found = [f"{len(names)} tensor(s) {fault}, such as {min(names)!r}" for fault, names in faults.items() if names]
+    found = [
+        f"{len(names)} tensor(s) {fault}, such as {min(names)!r}" for fault, names in faults.items() if names
+    ]
     if found:
         raise CheckpointError(f"{origin} does not fit this model and its options: {'; '.join(found)}.")
 

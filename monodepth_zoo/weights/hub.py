@@ -1,13 +1,15 @@
 """The Hugging Face Hub, through huggingface_hub's own cache, token and offline mode."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from monodepth_zoo.errors import CheckpointError
-from monodepth_zoo.files import sha256
 from monodepth_zoo.weights import checkpoint
 from monodepth_zoo.weights.checkpoint import CONFIG_FILE, WEIGHTS_FILE
+
+PREFIX = "hf-hub:"
 
 
 @contextmanager
@@ -22,34 +24,60 @@ def _explained(action: str) -> Iterator[None]:
 
 
 def split_name(name: str) -> tuple[str, str | None]:
-    """`org/repo[@revision]` as (repo, revision)."""
-    repo, _, revision = name.partition("@")
+    """`hf-hub:org/repo[@revision]` as (repo, revision)."""
+    repo, _, revision = name.removeprefix(PREFIX).partition("@")
     return repo, revision or None
 
 
-def download_file(repo: str, file: str, revision: str | None, force: bool = False) -> Path:
-    from huggingface_hub import hf_hub_download
+def _download(
+    repo: str, file: str, revision: str | None, max_bytes: int, check: Callable[[Path], object]
+) -> Path:
+    from huggingface_hub import constants, hf_hub_download
 
-    with _explained(f"download {file} from hf-hub:{repo}"):
-        return Path(hf_hub_download(repo, file, revision=revision, force_download=force))
+    with _explained(f"download {file} from {PREFIX}{repo}"):
+        if not constants.HF_HUB_OFFLINE:
+            plan = hf_hub_download(repo, file, revision=revision, dry_run=True)
+            if (plan.file_size or 0) > max_bytes:
+                raise CheckpointError(
+                    f"{file} in {PREFIX}{repo} is larger than the limit of {max_bytes:,} bytes."
+                )
+        path = Path(hf_hub_download(repo, file, revision=revision))
+    try:
+        check(path)
+    except CheckpointError:
+        # The client does not check content, and would serve the bad file from its cache forever.
+        path.resolve().unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+        raise
+    return path
+
+
+def download_weights(repo: str, file: str, revision: str | None, sha256: str) -> Path:
+    """A cached file that has the given hash."""
+    check = partial(checkpoint.verify, expected_sha256=sha256)
+    return _download(repo, file, revision, checkpoint.MAX_WEIGHTS_BYTES, check)
 
 
 def download_model(name: str) -> Path:
     """The cached folder that holds one commit's config and weights."""
     repo, revision = split_name(name)
-    folder = download_file(repo, CONFIG_FILE, revision).parent
-    download_file(repo, WEIGHTS_FILE, folder.name)
-    return folder
+    config = _download(
+        repo, CONFIG_FILE, revision, checkpoint.MAX_CONFIG_BYTES, lambda p: checkpoint.read_config(p.parent)
+    )
+    snapshot = config.parent  # Named after its commit.
+    download_weights(repo, WEIGHTS_FILE, snapshot.name, checkpoint.read_config(snapshot).sha256)
+    return snapshot
 
 
 def upload_folder(folder: Path, repo: str, *, private: bool, revision: str | None, token: str | None) -> str:
-    """Commit a folder's files, creating the repository and the branch if needed. Returns the commit's hash."""
-    from huggingface_hub import HfApi
+    """Put a folder's files in one commit, creating the repository and branch if needed. Returns its `hf-hub:` name."""
+    from huggingface_hub import CommitOperationAdd, HfApi
 
     api = HfApi(token=token)
     with _explained(f"push to {repo}"):
-        repo = api.create_repo(repo, private=private, exist_ok=True).repo_id
+        repo = api.create_repo(repo.removeprefix(PREFIX), private=private, exist_ok=True).repo_id
         if revision:
             api.create_branch(repo, branch=revision, exist_ok=True)
-        message = "Upload with monodepth-zoo"
-        return api.upload_folder(repo_id=repo, folder_path=folder, revision=revision, commit_message=message).oid
+        files = [CommitOperationAdd(file.name, file) for file in sorted(folder.iterdir())]
+        commit = api.create_commit(repo, files, commit_message="Upload with monodepth-zoo", revision=revision)
+    return f"{PREFIX}{repo}@{commit.oid}"

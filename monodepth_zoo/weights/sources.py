@@ -1,6 +1,7 @@
 """Finding a manifest entry's file: the user's source, then the package, then the manifest's own."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from torch import Tensor
@@ -14,22 +15,30 @@ from monodepth_zoo.weights.manifest import Backbone, ModelInfo
 ENVIRONMENT_VARIABLE = "MONODEPTH_ZOO_WEIGHTS"
 
 
-def pretrained_tensors(info: ModelInfo, user_source: PathLike | None = None) -> dict[str, Tensor]:
-    """Every tensor of a checkpoint, with those of its backbone."""
+def pretrained_tensors(
+    info: ModelInfo, wanted: Collection[str], user_source: PathLike | None = None
+) -> dict[str, Tensor]:
+    """Every tensor of a checkpoint, over those of its backbone that are `wanted`."""
     tensors = read_tensors(locate(info, user_source), info.sha256, info.size)
-    return {**backbone_tensors(info.backbone), **tensors} if info.backbone else tensors
+    backbone = backbone_tensors(info.backbone) if info.backbone else {}
+    return {name: tensor for name, tensor in backbone.items() if name in wanted} | tensors
 
 
 def backbone_tensors(backbone: Backbone) -> dict[str, Tensor]:
-    tensors = read_tensors(hub.download_file(backbone.repo, WEIGHTS_FILE, backbone.revision), backbone.sha256)
-    return {backbone.prefix + name: tensor for name, tensor in tensors.items()}
+    file = hub.download_weights(backbone.repo, WEIGHTS_FILE, backbone.revision, backbone.sha256)
+    return {backbone.prefix + name: tensor for name, tensor in read_tensors(file, None).items()}
 
 
 def locate(info: ModelInfo, user_source: PathLike | None = None) -> Path:
     """The file from the first source that has one. A source that is broken is an error, not a miss."""
     named = user_source or os.environ.get(ENVIRONMENT_VARIABLE)
     places = [os.fspath(place) for place in (named, manifest.PACKAGED_FILES, *info.sources) if place]
-    if named and not is_url(named) and not places[0].startswith("hf-hub:") and not Path(named).expanduser().exists():
+    if (
+        named
+        and not is_url(named)
+        and not places[0].startswith(hub.PREFIX)
+        and not Path(named).expanduser().exists()
+    ):
         raise CheckpointError(f"The weights folder {named} is missing.")
     for place in places:
         if path := _look_in(place, info):
@@ -39,10 +48,12 @@ def locate(info: ModelInfo, user_source: PathLike | None = None) -> Path:
 
 def _look_in(place: str, info: ModelInfo) -> Path | None:
     if is_url(place):
-        return _download(place if place.endswith(".safetensors") else f"{place.rstrip('/')}/{info.file}", info)
-    if place.startswith("hf-hub:"):
-        repo, revision = hub.split_name(place.removeprefix("hf-hub:"))
-        return hub.download_file(repo, info.file, revision)
+        return _download(
+            place if place.endswith(".safetensors") else f"{place.rstrip('/')}/{info.file}", info
+        )
+    if place.startswith(hub.PREFIX):
+        repo, revision = hub.split_name(place)
+        return hub.download_weights(repo, info.file, revision, info.sha256)
     path = Path(place).expanduser()
     path = path / info.file if path.is_dir() else path
     return path if path.is_file() else None

@@ -1,0 +1,1 @@
+"""Operators and models, timed beside their peers."""
