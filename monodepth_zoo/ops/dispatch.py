@@ -154,7 +154,9 @@ class Operator:
     def _forward(self, tensors: list[Tensor], options: list[int], backend: str) -> list[Tensor]:
         if not tensors[0].numel():
             return self._fake_forward(tensors, options, backend)
-        return [output.to(tensors[0].dtype) for output in self._run(backend, "forward", tensors, options)]
+        outputs = self._run(backend, "forward", tensors, options)
+        # Autograd would forbid changing an output in place if it were a view of a kernel's buffer.
+        return [output.to(tensors[0].dtype).detach() for output in outputs]
 
     def _backward(
         self, grads: list[Tensor], tensors: list[Tensor], options: list[int], backend: str

@@ -31,7 +31,7 @@ def _recur(decay: Tensor, drive: Tensor) -> Tensor:
     """
     length = int(drive.shape[1])
     if length == 1:
-        return drive
+        return decay * 0.0 + drive  # The state starts at 0.
     decay, drive = (F.pad(x, (0, 0, 0, 0, 0, length % 2)) for x in (decay, drive))
     odd = _recur(decay[:, 1::2] * decay[:, ::2], decay[:, 1::2] * drive[:, ::2] + drive[:, 1::2])
     even = decay[:, ::2] * F.pad(odd, (0, 0, 0, 0, 1, 0))[:, :-1] + drive[:, ::2]
