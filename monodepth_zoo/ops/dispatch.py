@@ -89,9 +89,10 @@ class Operator:
     """A differentiable function of some tensors and some integer options, with three implementations.
 
     The operator's package holds the modules `cpu` and `triton`, imported on first use. Each has
-    `forward(*tensors, *options)`, which returns the outputs, and `backward(*output_grads, *tensors, *options)`,
-    which returns the gradients of the differentiable tensors. Both receive contiguous tensors, and what
-    they return is cast to the right dtype here. The outputs have the dtype of the first tensor.
+    `forward(*tensors, *options)`, which returns the outputs, and
+    `backward(*output_grads, *tensors, *options)`, which returns the gradients of the differentiable tensors.
+    Both receive contiguous tensors, and what they return is cast to the right dtype here. The outputs have
+    the dtype of the first tensor.
 
     Args:
         package: The operator's package, whose last part names it under `torch.ops.monodepth_zoo`.

@@ -52,7 +52,7 @@ def compile_kernel(kernel: Callable[..., None]) -> bytes:
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         raise RuntimeError("the CPU kernels cannot be compiled while NUMBA_DISABLE_JIT is set")
     signature = _signature(kernel)
-    dispatcher = numba.njit(signature, **_OPTIONS)(kernel)
+    dispatcher: Any = numba.njit(signature, **_OPTIONS)(kernel)
     module = llvm.parse_assembly(dispatcher.inspect_llvm(signature))
     worker = _worker(dispatcher.overloads[signature].fndesc.mangled_name, signature)
     worker.triple, worker.data_layout = module.triple, module.data_layout

@@ -11,7 +11,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NewType
+from typing import Any, Protocol
 
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -20,11 +20,23 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from .target import CACHE_LINE_FLOATS
 from .tiles import INT, Tile, vector_types
 
-#: Annotations for a kernel's pointers to float32 and to int64.
-Floats = NewType("Floats", Any)  # type: ignore[valid-newtype]
-Integers = NewType("Integers", Any)  # type: ignore[valid-newtype]
-
 _WORD = ir.IntType(64)
+
+
+class Floats(Protocol):
+    """Annotates a kernel's pointer to float32."""
+
+    def __add__(self, offset: int) -> "Floats": ...
+    def __getitem__(self, index: int) -> float: ...
+    def __setitem__(self, index: int, value: float) -> None: ...
+
+
+class Integers(Protocol):
+    """Annotates a kernel's pointer to int64."""
+
+    def __add__(self, offset: int) -> "Integers": ...
+    def __getitem__(self, index: int) -> int: ...
+    def __setitem__(self, index: int, value: int) -> None: ...
 
 
 class _PointerType(types.CPointer):
@@ -73,7 +85,7 @@ def _generator(emit: Callable[..., Any]) -> Callable[..., ir.Value]:
 
 
 def primitive(result_type: Callable[..., types.Type]) -> Callable[[Callable[..., Any]], Any]:
-    """Make `emit(builder, *arguments)` an intrinsic; `result_type` maps its argument types to its result's."""
+    """Make `emit(builder, *arguments)` an intrinsic; `result_type` types it from its arguments."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
         @functools.wraps(emit)

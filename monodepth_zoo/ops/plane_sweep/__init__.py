@@ -35,9 +35,9 @@ def plane_sweep(
 ) -> CostVolumes:
     """Warp each source onto the target at each depth and compare features, storing no warped map.
 
-    Pixel centres lie at integer coordinates, x right and y down. A source sees a cell if the point is in front
-    of it and falls within its image, from -0.5 to its size - 0.5. Sampling is bilinear, and repeats the edge
-    in the outermost half pixel. Sources count equally, so their order changes nothing but rounding.
+    Pixel centres lie at integer coordinates, x right and y down. A source sees a cell if the point is in
+    front of it and falls within its image, from -0.5 to its size - 0.5. Sampling is bilinear, and repeats the
+    edge in the outermost half pixel. Sources count equally, so their order changes nothing but rounding.
 
     Gradients flow to the features. `projections` and `depths` are constants; keep them in float32 under
     autocast, since a half-precision coordinate is off by whole pixels.

@@ -56,8 +56,8 @@ def backward(
 ) -> list[Tensor]:
     """The gradients of `target` and `sources`."""
     batch, height = target.shape[:2]
-    # Each band has its own copy of the sources' gradient. Their number depends on the shape alone, for a fixed
-    # order of summation, and keeps the copies small beside the volume.
+    # Each band has its own copy of the sources' gradient. Their number depends on the shape alone, for a
+    # fixed order of summation, and keeps the copies small beside the volume.
     affordable = max(2, variance_grad.numel() // (4 * sources.numel()))
     bands = min(math.ceil(_BACKWARD_TASKS / batch), affordable, height)
     target_grad, sources_grad = torch.zeros_like(target), sources.new_zeros(batch, bands, *sources.shape[1:])

@@ -92,7 +92,7 @@ def _moments(
     VIEWS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> tl.tuple:
-    """The sums of the differences and of their squares over the sources that see each point, and how many do."""
+    """The sums of differences and of their squares over the sources that see each point, and their count."""
     total, squares = tl.zeros(feature.shape, tl.float32), tl.zeros(feature.shape, tl.float32)
     count = tl.zeros(point[0].shape, tl.float32)
     for view in tl.static_range(VIEWS):

@@ -21,8 +21,8 @@ def selective_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Te
         h = exp(step * A) * h + step * B * x
         y = sum(C * h)
 
-    The state `h` is kept in float32 whatever the dtypes, which may be mixed. Every tensor is indexed by pixel,
-    not by place in a sequence, so nothing needs reordering.
+    The state `h` is kept in float32 whatever the dtypes, which may be mixed. Every tensor is indexed by
+    pixel, not by place in a sequence, so nothing needs reordering.
 
     Args:
         x: [batch, H, W, channels].

@@ -1,8 +1,8 @@
 """Window attention's Numba kernels.
 
-One window and head at a time is worked on in scratch. Its real tokens are packed together, so padding needs no
-mask. Scores are laid out [key, query]: vectors run over queries, which makes softmax purely elementwise and
-keeps every lane busy however small `dim` is. Queries are padded to whole vectors by repeating the last one.
+One window and head at a time is worked on in scratch. Its real tokens are packed together, so padding needs
+no mask. Scores are laid out [key, query]: vectors run over queries, which makes softmax purely elementwise
+and keeps every lane busy however small `dim` is. Queries are padded to whole vectors by repeating the last.
 `dim` is a multiple of 4, and `stride` is window² rounded up to whole vectors.
 """
 
@@ -189,11 +189,14 @@ def forward() -> Callable[..., None]:
 def _softmax_backward(
     grads: Floats, weights: Floats, reciprocals: Floats, count: int, stride: int, scale: float
 ) -> None:
-    """Normalise `weights`, turn their gradient `grads` into the scores', and fill `reciprocals` with `scale`."""
+    """Normalise `weights`, turn their gradient `grads` into the scores', set `reciprocals` to `scale`."""
     for query in range(0, count, LANES):
         reciprocal = load(reciprocals + query, 0, 1, LANES)
         mean = zeros(1, LANES)
-        for key in range(count):
+        for key in range(0, count & -4, 4):
+            at = key * stride + query
+            mean += sum_rows(load(weights + at, stride, 4, LANES) * load(grads + at, stride, 4, LANES))
+        for key in range(count & -4, count):
             at = key * stride + query
             mean += load(weights + at, 0, 1, LANES) * load(grads + at, 0, 1, LANES)
         mean *= reciprocal
