@@ -63,7 +63,8 @@ def _notice_missing(package: str) -> None:
     )
 
 
-def _select_backend(first: Tensor) -> str:
+def select_backend(first: Tensor) -> str:
+    """The backend for an operator whose first argument is `first`."""
     if torch.compiler.is_exporting() or torch.jit.is_tracing():
         return "reference"
     if _choice.backend == "cpu" and first.device.type != "cpu":
@@ -124,7 +125,7 @@ class Operator:
 
     def __call__(self, tensors: list[Tensor], options: list[int]) -> list[Tensor]:
         first = tensors[0]
-        backend = _select_backend(first)
+        backend = select_backend(first)
         if backend != "reference":
             return self._forward_op([tensor.contiguous() for tensor in tensors], options, backend)
         if is_autocasting(first):

@@ -294,6 +294,8 @@ def where_at_most(builder: ir.IRBuilder, tile: Tile, limit: Tile, then: Tile, ot
 # Minimax fits: 2**x on [-0.5, 0.5], and log(1 + x) / x on [0, 1].
 _LOG1P = (1.0, -0.499981802, 0.332840611, -0.24536849, 0.178471578, -0.109022156, 0.044986085, -0.008778794)
 _EXP2 = (1.0, 0.6931470037, 0.2402224243, 0.0555073358, 0.0096715130, 0.0013264727)
+# And log2 of the normal distribution's tail beyond x, on [0, 6].
+_TAIL = (-0.999993057, -1.15120173, -0.458770881, -0.053412222, 0.0080807902, -0.000769241576, 3.30952652e-05)
 # Adding 1.5 * 2**23 rounds to an integer and leaves it in the low bits; 127 more makes it a float's exponent.
 _ROUNDER = 1.5 * 2**23 + 127
 
@@ -324,6 +326,32 @@ def softplus(builder: ir.IRBuilder, tile: Tile) -> Tile:
     positive = tile.at_least(0.0)
     small = _exp2((tile.at_most(0.0) - positive) * math.log2(math.e))
     return small * small.polynomial(_LOG1P) + positive
+
+
+@primitive(_broadcast)
+def gelu(builder: ir.IRBuilder, tile: Tile) -> Tile:
+    """The exact form, `x * P(normal < x)`, within 1e-6."""
+    positive = tile.at_least(0.0)
+    size = (positive - tile.at_most(0.0)).at_most(6.0)
+    return positive - size * _exp2(size.polynomial(_TAIL))
+
+
+@primitive(_broadcast)
+def sigmoid(builder: ir.IRBuilder, tile: Tile) -> Tile:
+    """`1 / (1 + exp(-tile))`."""
+    denominator = _exp2((tile * -math.log2(math.e)).at_most(64.0)) + 1.0
+    return denominator.map(lambda vector, one: builder.fdiv(one, vector), 1.0)
+
+
+@primitive(_broadcast)
+def sqrt(builder: ir.IRBuilder, tile: Tile) -> Tile:
+    """The square root."""
+
+    def emit(vector: ir.Value) -> ir.Value:
+        kind, name = ir.FunctionType(vector.type, [vector.type]), f"llvm.sqrt.v{vector.type.count}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [vector])
+
+    return tile.map(emit)
 
 
 @primitive(_broadcast)

@@ -1,7 +1,11 @@
 """The processor that kernels are compiled for."""
 
+import contextlib
+
 import llvmlite.binding as llvm
 
+with contextlib.suppress(RuntimeError):  # Needed before llvmlite 0.45, and refused since.
+    llvm.initialize()
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
