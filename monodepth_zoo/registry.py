@@ -16,6 +16,7 @@ BUILT_IN = {
     "ift-bilateral-kitti": "ift",
     "hrnet18-bilateral-kitti": "hrnet",
     "dinov2-bilateral-kitti": "dinov2",
+    "dinov2-bilateral-general": "dinov2",
     "depthmamba-fusion-kitti": "depth_mamba",
     "depthmamba-fusion-ddad": "depth_mamba",
 }

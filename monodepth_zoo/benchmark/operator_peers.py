@@ -44,9 +44,8 @@ def swin_attention(qkv: Tensor, bias: Tensor, mask: Tensor, shift: int, form: st
     if form == "eager":
         out = ((q * dim**-0.5) @ k.transpose(-1, -2) + bias + mask).softmax(-1) @ v
     elif form == "sdpa":  # Windows and heads share an axis, so that one mask serves the whole batch.
-        out = F.scaled_dot_product_attention(
-            *(t.flatten(1, 2) for t in (q, k, v)), (bias + mask).flatten(0, 1)[None]
-        )
+        q, k, v = (t.flatten(1, 2) for t in (q, k, v))
+        out = F.scaled_dot_product_attention(q, k, v, (bias + mask).flatten(0, 1)[None])
     else:
         from torch.nn.attention.flex_attention import flex_attention
 

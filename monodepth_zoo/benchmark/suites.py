@@ -48,7 +48,8 @@ def run_suites(names: Sequence[str], device_name: str, seconds: float, small: bo
         raise InputError(f"The kernels run on a CPU or a CUDA or ROCm GPU, not on {device}.")
     torch.manual_seed(0)
     cases = (case for name in names or SUITES for case in SUITES[name](device, small))
-    rows, ratios = [], {}
+    rows: list[Row] = []
+    ratios: dict[str, list[float]] = {}
     for case in tqdm(cases, "Timing", unit="case", leave=False, disable=None):
         rows.append(race(case, device, seconds))
         if case.comparable:

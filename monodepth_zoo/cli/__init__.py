@@ -10,9 +10,12 @@ from monodepth_zoo.cli.output import complain
 from monodepth_zoo.errors import ZooError
 
 app = typer.Typer(
-    help="Depth from photos and video.", add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False,
+    help="Depth from photos and video.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
-)  # fmt: skip
+)
 app.command()(predict.demo)
 app.command("list")(models.list_command)
 app.command()(predict.predict)

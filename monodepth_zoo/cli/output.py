@@ -10,7 +10,7 @@ import typer
 from monodepth_zoo.errors import InputError
 
 T = TypeVar("T")
-DEFAULT_MODEL = "ift-bilateral-kitti"
+DEFAULT_MODEL = "dinov2-bilateral-general"
 MODEL_HELP = "A name from `list`, local-dir:FOLDER or hf-hub:ORG/REPO."
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1. By default a GPU if there is one.")]

@@ -60,6 +60,4 @@ def release(
     from monodepth_zoo.training.release import release_run
 
     info = release_run(run, data_root)
-    print(
-        f"Wrote {info.file}: AbsRel {info.metrics[0].scores['abs_rel']:.4f}. Now check its training record in the manifest."
-    )
+    print(f"Wrote {info.file}: AbsRel {info.metrics[0].scores['abs_rel']:.4f}. Check its training record.")

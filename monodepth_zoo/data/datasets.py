@@ -28,7 +28,8 @@ class Selection:
         neighbours: Frame offsets to read beside each frame.
         poses: Whether to read the data set's poses.
         stereo: Whether to read KITTI's other camera.
-        cameras: DDAD's cameras by name; all by default.
+        cameras: DDAD's cameras by name: all by default for `ddad`, and none for `rendered`.
+        traffic: Whether cars move in rendered scenes.
         intrinsics: fx, fy, cx, cy of `frames`, or only its focal length.
     """
 
@@ -40,6 +41,7 @@ class Selection:
     poses: bool = False
     stereo: bool = False
     cameras: tuple[str, ...] = ()
+    traffic: bool = False
     intrinsics: tuple[float, ...] = ()
 
 
@@ -86,4 +88,6 @@ def _read(s: Selection, root: Path) -> list[Sample]:
                 raise InputError(
                     f"The split of rendered scenes is a range of seeds such as 0-99, not {s.split!r}."
                 )
-            return read_rendered(range(int(first), int(last) + 1), s.neighbours)
+            return read_rendered(
+                range(int(first), int(last) + 1), s.neighbours, names=s.cameras, traffic=s.traffic
+            )

@@ -58,7 +58,8 @@ def _rows(table: Path) -> Iterator[tuple[int, Row]]:
                 continue
             if any(cells[len(header) :]):
                 raise InputError(
-                    f"{table}, line {start + reader.line_num}: {len(cells)} cells under {len(header)} columns. "
+                    f"{table}, line {start + reader.line_num}: "
+                    f"{len(cells)} cells under {len(header)} columns. "
                     f"Put quotes around a value that holds {delimiter!r}."
                 )
             pairs = zip(header, cells, strict=False)
@@ -88,7 +89,7 @@ def _number(row: Row, column: str, positive: bool = True) -> float:
     whole, comma, fraction = text.partition(",")
     if comma and len(fraction) == 3 and fraction.isdecimal() and 1 <= len(whole) <= 3 and whole != "0":
         raise InputError(
-            f"{column} is {text!r}, which may mean {whole}.{fraction} or {whole}{fraction}. Write one of those."
+            f"{column} is {text!r}, which may mean {whole}.{fraction} or {whole}{fraction}. Write one."
         )
     try:
         value = float(text.replace(",", "") if "." in fraction else text.replace(",", "."))

@@ -1,5 +1,6 @@
-"""A folder of consecutive frames from one camera, with an optional pose file."""
+"""Consecutive frames from one camera: a video, or a folder with an optional pose file."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +10,13 @@ import numpy as np
 from monodepth_zoo.data.pose_files import read_poses
 from monodepth_zoo.data.sample import Sample, View, image_loader
 from monodepth_zoo.errors import InputError
+from monodepth_zoo.files import atomic_path, cache_folder, sha256, write_text
 from monodepth_zoo.geometry import cameras
+from monodepth_zoo.inference import video
 from monodepth_zoo.inference.folders import list_images
 from monodepth_zoo.inference.inputs import MAX_SOURCES, Request
+
+FRAME_RATE = 10
 
 
 def intrinsics_from_numbers(numbers: Sequence[float], size: tuple[int, int]) -> np.ndarray:
@@ -48,14 +53,30 @@ def with_sources(frames: Sequence[Request], pose_file: Path, offsets: Sequence[i
     return requests
 
 
+def _extracted(path: Path) -> Path:
+    """A cached folder of a video's frames. Fast video is thinned: close frames show little parallax."""
+    folder = cache_folder() / "frames" / sha256(path)
+    if not (folder / "complete").exists():
+        due = -math.inf
+        for number, (image, timing) in enumerate(video.read_frames(path)):
+            if (time := timing.start * timing.time_base) >= due:
+                due = time + 0.95 / FRAME_RATE
+                with atomic_path(folder / f"{number:07d}.jpg") as partial:
+                    image.save(partial, quality=95)
+        write_text(folder / "complete", "")
+    return folder
+
+
 def read_frames(
     folder: Path,
     neighbours: Sequence[int] = (),
     intrinsics: Sequence[float] = (),
     pose_file: Path | None = None,
 ) -> list[Sample]:
-    """The frames that have all their `neighbours`."""
-    files = list_images(folder)
+    """The frames that have all their `neighbours`. `folder` may also be a video file."""
+    if folder.is_file() and pose_file:
+        raise InputError("Poses need a folder of frames, not a video.")
+    files = list_images(_extracted(folder) if folder.is_file() else folder)
     if not files:
         return []
     width, height = image_loader(files[0])().size

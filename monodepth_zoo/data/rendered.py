@@ -1,7 +1,7 @@
 """Rendered drives as a data set, for tests, examples and training without downloads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -9,13 +9,33 @@ from PIL import Image
 
 from monodepth_zoo.data.sample import Sample, View
 from monodepth_zoo.data.street import StreetScene
+from monodepth_zoo.errors import unknown_name
 from monodepth_zoo.geometry import cameras
 from monodepth_zoo.geometry.cameras import Size
 from monodepth_zoo.geometry.poses import rigid, rotation_from_euler
 
 FRAME_RATE = 10
-CAMERA_HEIGHT_M, BASELINE_M = 1.65, 0.54
-FOCAL_PER_WIDTH = 0.58  # KITTI's field of view.
+BASELINE_M = 0.54
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A camera on the car: its height, how far it is turned to the right, and its lens."""
+
+    height_m: float = 1.65
+    yaw_degrees: float = 0.0
+    focal_per_width: float = 0.58
+
+
+KITTI_MOUNT, DDAD_SIZE = Mount(), (402, 640)
+DDAD_MOUNTS = {
+    "CAMERA_01": Mount(1.5, 0, 1.12),
+    "CAMERA_05": Mount(1.5, -53, 0.55),
+    "CAMERA_06": Mount(1.5, 53, 0.55),
+    "CAMERA_07": Mount(1.5, -124, 0.55),
+    "CAMERA_08": Mount(1.5, 124, 0.55),
+    "CAMERA_09": Mount(1.5, 180, 0.55),
+}
 
 
 @dataclass(frozen=True)
@@ -27,10 +47,11 @@ class Shot:
     size: Size = (192, 640)
     offset_m: float = 0.0
     traffic: bool = False
+    mount: Mount = KITTI_MOUNT
 
     @property
     def intrinsics(self) -> np.ndarray:
-        return cameras.centred(FOCAL_PER_WIDTH * self.size[1], self.size)
+        return cameras.centred(self.mount.focal_per_width * self.size[1], self.size)
 
     @property
     def world_from_camera(self) -> np.ndarray:
@@ -40,9 +61,9 @@ class Shot:
         rotation = rotation_from_euler(
             -0.015 + 0.005 * np.sin(3 * time + phase), 0.04 * np.cos(time + phase), 0
         )
-        return rigid(rotation, (0.4 * sway, -CAMERA_HEIGHT_M, speed * time)) @ rigid(
-            None, (self.offset_m, 0, 0)
-        )
+        car = rigid(rotation, (0.4 * sway, -self.mount.height_m, speed * time))
+        turned = rigid(rotation_from_euler(0, np.radians(self.mount.yaw_degrees), 0))
+        return car @ turned @ rigid(None, (self.offset_m, 0, 0))
 
     def image(self) -> Image.Image:
         return _render(self)[0].copy()
@@ -61,16 +82,28 @@ def _render(shot: Shot) -> tuple[Image.Image, np.ndarray]:
 
 
 def read_rendered(
-    seeds: Sequence[int], neighbours: Sequence[int] = (), size: Size = (192, 640)
+    seeds: Sequence[int],
+    neighbours: Sequence[int] = (),
+    size: Size = (192, 640),
+    names: Sequence[str] = (),
+    traffic: bool = False,
 ) -> list[Sample]:
-    """One sample from each scene, with exact depth, posed neighbours and a stereo partner."""
+    """One sample from each scene, with exact depth, posed neighbours and a stereo partner.
+
+    With `names`, the scenes take turns among those of DDAD's cameras. Else the camera is like KITTI's.
+    """
+    for name in {name.upper() for name in names} - DDAD_MOUNTS.keys():
+        raise unknown_name("camera", name, DDAD_MOUNTS)
+    mounts = [DDAD_MOUNTS[name.upper()] for name in names] or [KITTI_MOUNT]
+    size = DDAD_SIZE if names else size
+    shots = [Shot(seed, 0, size, 0, traffic, mounts[seed % len(mounts)]) for seed in seeds]
     return [
         Sample(
-            f"street-{seed}",
-            Shot(seed, 0, size).view(),
-            Shot(seed, 0, size).depth,
-            neighbours=tuple(Shot(seed, offset, size).view() for offset in neighbours),
-            partner=Shot(seed, 0, size, BASELINE_M).view(),
+            f"street-{shot.seed}",
+            shot.view(),
+            shot.depth,
+            neighbours=tuple(replace(shot, frame=offset).view() for offset in neighbours),
+            partner=replace(shot, offset_m=BASELINE_M).view(),
         )
-        for seed in seeds
+        for shot in shots
     ]

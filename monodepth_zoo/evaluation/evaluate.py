@@ -23,7 +23,7 @@ from monodepth_zoo.models.base import DepthModel
 
 @dataclass(frozen=True)
 class Report:
-    """`scores` follow the protocol. `unscaled` is there too if they are median-scaled and metres are known."""
+    """`scores` follow the protocol. `unscaled` is there if they are median-scaled and metres are known."""
 
     protocol: Protocol
     frames: int

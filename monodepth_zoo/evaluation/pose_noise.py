@@ -1,4 +1,4 @@
-"""The noisy-pose benchmark: does a fusion model stay at least as good as its single view when poses are wrong?"""
+"""The noisy-pose benchmark: is a fusion model still as good as its single view when poses are wrong?"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -40,7 +40,7 @@ class Protocol:
     def score(
         self, depth: np.ndarray, truth: np.ndarray, scaled: bool, confidence: np.ndarray | None = None
     ) -> Scores:
-        """One image's scores. With `confidence`, AbsRel is also given for its more and less confident half."""
+        """One image's scores. With `confidence`, also AbsRel for its more and less confident half."""
         mask = self.mask(truth)
         if not mask.any():
             raise InputError(f"Its truth has no pixel that the {self.name} protocol scores.")

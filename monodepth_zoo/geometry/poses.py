@@ -69,6 +69,7 @@ def checked_poses(value: Any, views: int) -> np.ndarray:
     for index, pose in enumerate(poses):
         if not is_rigid(pose):
             raise InputError(
-                f"poses[{index}] is not rigid: it must be a rotation and a translation over the row [0, 0, 0, 1]."
+                f"poses[{index}] is not rigid: "
+                "it must be a rotation and a translation over the row [0, 0, 0, 1]."
             )
     return poses

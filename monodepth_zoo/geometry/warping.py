@@ -21,7 +21,7 @@ def _rays_times_depth(depth: Tensor, to_sources: Tensor) -> Tensor:
 
 
 def parallax(depth: Tensor, to_sources: Tensor) -> Tensor:
-    """[B, S, H, W]: how many source pixels each match moves per unit of log depth. Zero without translation."""
+    """[B, S, H, W]: source pixels that a match moves per unit of log depth. Zero without translation."""
     offset = to_sources[..., 3, None, None]
     point = _rays_times_depth(depth, to_sources) + offset
     z = point[:, :, 2:].clamp(min=1e-2)

@@ -18,7 +18,7 @@ ImageInput = Any  # A path, URL, PIL image, H×W×3 array or 3×H×W tensor.
 MAX_PIXELS = 150_000_000
 MAX_ASPECT_RATIO = 50
 MAX_DOWNLOAD_BYTES = 256 << 20
-# Pillow opens more, but some of the rest start other programs. The common ones come first, to load no plug-in.
+# Pillow opens more, but some of the rest start other programs. Common ones come first, to load no plug-in.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
 SUFFIXES = frozenset(
     f".{suffix}"

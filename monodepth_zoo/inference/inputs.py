@@ -51,7 +51,7 @@ class Prepared:
 def prepare(request: Request, spec: ModelSpec, multi_view: bool) -> Prepared:
     views = _count_views(request, multi_view)
     check_camera_arguments(request.focal_px, request.intrinsics, request.poses is not None)
-    poses = [] if request.poses is None else checked_poses(request.poses, views)
+    poses: Any = [] if request.poses is None else checked_poses(request.poses, views)
     pictures = [load_picture(image) for image in (request.image, *request.sources)]
     matrices = _intrinsics(request, pictures)
     target, *sources = (_for_network(*view, spec) for view in zip(pictures, matrices, strict=True))

@@ -29,9 +29,8 @@ def steadied(results: Iterable[DepthResult]) -> Iterator[DepthResult]:
             weight = torch.exp(-((change / REAL_CHANGE) ** 2))
             field = MEMORY * _blur(weight * change) / (_blur(weight) + 0.02)
             now = now + field
-            depth = depth * F.interpolate(field.exp(), result.depth.shape, mode="bilinear")
-            # Sky stays sky.
-            result = replace(result, depth=depth[0, 0].numpy().clip(max=result.depth.max()))
+            steady = depth * F.interpolate(field.exp(), result.depth.shape, mode="bilinear")
+            result = replace(result, depth=steady.where(depth < result.sky_depth, depth)[0, 0].numpy())
         earlier = now
         yield result
 

@@ -39,9 +39,7 @@ class Timing:
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     av = require("av", "video")
     try:
-        with av.open(
-            str(path.absolute()), container_options=_OPEN_OPTIONS, metadata_errors="ignore"
-        ) as container:
+        with av.open(str(path.absolute()), container_options=_OPEN_OPTIONS) as container:
             stream = container.streams.best("video")
             if stream is None:
                 raise InputError(f"{path} holds no video.")
@@ -136,11 +134,9 @@ def write_video(path: Path, frames: Iterable[tuple[DepthResult, Timing]], depth_
             1 / (timing.duration * timing.time_base),
             {"crf": "18", "preset": "veryfast", "bf": "0"},
         )
-        stream.height, stream.width = (
-            side + side % 2 for side in first.depth.shape
-        )  # 4:2:0 needs even sides.
-        stream.pix_fmt, stream.time_base = "yuv420p", timing.time_base
-        stream.codec_context.time_base = timing.time_base
+        codec = stream.codec_context
+        codec.height, codec.width = (side + side % 2 for side in first.depth.shape)  # 4:2:0 needs even sides.
+        codec.pix_fmt, codec.time_base, stream.time_base = "yuv420p", timing.time_base, timing.time_base
         durations: deque[int] = deque()
 
         def encode(frame: Any) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from monodepth_zoo.inference.spec import ModelSpec
 from monodepth_zoo.models.base import DepthModel
+from monodepth_zoo.ops.pixelwise import bilateral_join
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 ROW_UNIT = 96.0  # Input rows from the image's middle at which the row channel reaches 1.
@@ -41,9 +42,9 @@ class BilateralAttention(nn.Module):
 
     def forward(self, high: Tensor, low: Tensor) -> Tensor:
         # A 1×1 convolution commutes with bilinear upsampling, and costs a quarter as much before it.
-        key_high, value_high = upsample(self.high(high), low.shape[-2:]).chunk(2, dim=1)
-        key_low, value_low = self.low(low).chunk(2, dim=1)
-        joined = torch.tanh(key_high) * value_high + torch.sigmoid(key_low) * value_low
+        high = upsample(self.high(high), low.shape[-2:]).permute(0, 2, 3, 1)
+        joined = bilateral_join(high, low.permute(0, 2, 3, 1), self.low.weight.flatten(1), self.low.bias)
+        joined = joined.permute(0, 3, 1, 2)
         return joined + F.relu(self.refine(joined))
 
 
@@ -69,7 +70,7 @@ class BilateralDecoder(nn.Module):
         rows = (torch.arange(x.shape[2], device=x.device) + 0.5) / x.shape[2] - 0.5
         x = x + self.row((rows * (height / ROW_UNIT)).to(x.dtype).view(1, 1, -1, 1))
         x = x + F.relu(self.context(x))
-        logits = [self.heads[-1](x)]
+        logits = [self.heads[-1](x).float()]  # Half precision would leave bands in the depth.
         for index in reversed(range(finest, len(self.levels))):
             x = self.levels[index](x, pyramid[index])
             logits.append(upsample(logits[-1], x.shape[-2:]) + self.heads[index](x))

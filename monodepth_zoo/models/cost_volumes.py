@@ -48,8 +48,22 @@ def expectation(logits: Tensor, log_planes: Tensor) -> tuple[Tensor, Tensor]:
     return mean, ((weights * (log_planes - mean) ** 2).sum(1, keepdim=True) + 1e-6).sqrt()
 
 
+class VolumeConv(nn.Conv3d):
+    """3×3×3. For a single volume on a CPU, PyTorch would pick an algorithm that is ten times slower."""
+
+    def __init__(self, channels_in: int, channels_out: int, stride: int = 1) -> None:
+        super().__init__(channels_in, channels_out, 3, stride, 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        x = input.contiguous(memory_format=torch.channels_last_3d)
+        plain = torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+        if x.is_cpu and x.dtype == torch.float32 and not plain and torch.backends.mkldnn.is_available():
+            return torch.mkldnn_convolution(x, self.weight, self.bias, (1, 1, 1), self.stride, (1, 1, 1), 1)
+        return super().forward(x)
+
+
 def _conv(channels_in: int, channels_out: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(nn.Conv3d(channels_in, channels_out, 3, stride, 1), nn.ReLU())
+    return nn.Sequential(VolumeConv(channels_in, channels_out, stride), nn.ReLU())
 
 
 def _score(channels: int) -> nn.Module:
@@ -86,12 +100,10 @@ class Hourglass(nn.Module):
         self.down = nn.ModuleList(
             nn.Sequential(_conv(a, b, 2), _conv(b, b)) for a, b in zip(widths, widths[1:], strict=False)
         )
-        self.up = nn.ModuleList(
-            nn.Conv3d(b, a, 3, padding=1) for a, b in zip(widths, widths[1:], strict=False)
-        )
+        self.up = nn.ModuleList(VolumeConv(b, a) for a, b in zip(widths, widths[1:], strict=False))
 
     def forward(self, x: Tensor) -> Tensor:
-        skips = []
+        x, skips = x.contiguous(memory_format=torch.channels_last_3d), []
         for down in self.down:
             skips.append(x)
             x = down(x)
@@ -117,7 +129,7 @@ class CrossAttention(nn.Module):
 
 
 class CoarseMatcher(nn.Module):
-    """Correlation gives attention weights, which filter the variance volume. `fusion` picks an ablation instead."""
+    """Correlation gives attention weights, which filter the variance volume. `fusion` picks ablations."""
 
     def __init__(self, fusion: str) -> None:
         super().__init__()
@@ -141,7 +153,8 @@ class CoarseMatcher(nn.Module):
             + self.trust[1] * volumes.prior
         )
         if self.fusion == "attention":
-            joined = variance * torch.exp(attention - attention.amax(1, keepdim=True))[:, None]
+            weights = torch.exp(attention - attention.amax(1, keepdim=True)).to(variance.dtype)
+            joined = variance * weights[:, None]
         elif self.fusion == "concat":
             joined = self.join(torch.cat([variance, correlation], dim=1))
         else:

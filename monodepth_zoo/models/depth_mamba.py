@@ -35,6 +35,7 @@ class Match(NamedTuple):
 
 class DepthMamba(DepthModel):
     multi_view = True
+    matching_parts = ("describe", "coarse", "fine", "context", "judge")
 
     def __init__(
         self,
@@ -79,6 +80,7 @@ class DepthMamba(DepthModel):
         intrinsics: Tensor | None = None,
         source_from_target: Tensor | None = None,
         present: Tensor | None = None,
+        single_error: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """`depth` and `confidence`, each [B, 1, H, W]. In training mode the branches' own depths come too.
 
@@ -89,12 +91,14 @@ class DepthMamba(DepthModel):
                 cameras; without, it is for the focal length `spec.focal_px`.
             source_from_target: [B, S, 4, 4] in metres.
             present: bool [B, S]; False leaves a source out.
+            single_error: For training, [B, 1, h, w] to add to the single-view log depth before fusion.
         """
         pyramid = self.encoder(normalise(images))
         maps = [level.permute(0, 3, 1, 2) for level in pyramid]
         single = depth_from_logit(self.single_view(maps, images.shape[2])[-1], self.spec.depth_range).log()
         size = maps[FINE].shape[-2:]
-        prior = upsample(single.detach(), size)
+        start = single if single_error is None else single + upsample(single_error, single.shape[-2:])
+        prior = upsample(start.detach(), size)
         factor = single.new_ones(len(images), 1, 1, 1)
         if intrinsics is not None:
             factor = (intrinsics[:, 0, 0, 0] * intrinsics[:, 0, 1, 1]).sqrt().view(
@@ -128,7 +132,7 @@ class DepthMamba(DepthModel):
         near, far = map(math.log, self.spec.depth_range)
         log_error = upsample(log_error, images.shape[-2:]) + math.log(HALF_CONFIDENCE_ERROR)
         output = {
-            "depth": metres((single + upsample(correction, single.shape[-2:])).clamp(near, far)),
+            "depth": metres((start + upsample(correction, single.shape[-2:])).clamp(near, far)),
             "confidence": torch.sigmoid(math.log(HALF_CONFIDENCE_ERROR) - log_error),
         }
         if self.training:
@@ -199,7 +203,7 @@ class DepthMamba(DepthModel):
         return Match(depth, coarse, attention_depth, (usable * evidence).detach(), usable.detach())
 
 
-WIDTHS, DEPTHS = (16, 48, 96, 160, 288), (1, 2, 4, 2)
+WIDTHS, DEPTHS = (16, 48, 96, 160, 320), (1, 2, 4, 2)
 
 
 @register_model

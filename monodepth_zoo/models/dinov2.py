@@ -14,7 +14,14 @@ from monodepth_zoo.models.bilateral import BilateralModel, upsample
 from monodepth_zoo.registry import register_model
 from monodepth_zoo.weights.manifest import Backbone
 
-PATCH, WIDTH, TAPS = 14, 384, (2, 5, 8, 11)
+PATCH, WIDTH, BLOCKS, TAPS = 14, 384, 12, (2, 5, 8, 11)
+UPDATE_SCALE = 0.2  # Updates that learn as fast as the decoder undo what pretraining taught.
+LINEARS = {
+    "qkv": (WIDTH, 3 * WIDTH),
+    "proj": (WIDTH, WIDTH),
+    "fc1": (WIDTH, 4 * WIDTH),
+    "fc2": (4 * WIDTH, WIDTH),
+}
 DINOV2_SMALL = Backbone(
     repo="timm/vit_small_patch14_dinov2.lvd142m",
     revision="4610ca143709d58a633b6397a74412c2c3842454",
@@ -23,28 +30,63 @@ DINOV2_SMALL = Backbone(
 )
 
 
-class Trunk(nn.Module):
-    """The frozen transformer: images to the normalised tokens of four blocks, [B, 4 × 384, H/14, W/14]."""
+def _grid(images: Tensor) -> tuple[int, int]:
+    return max(1, round(images.shape[2] / PATCH)), max(1, round(images.shape[3] / PATCH))
 
-    def __init__(self) -> None:
+
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if query.is_cpu and query.dtype == torch.bfloat16:  # PyTorch's fused CPU kernel computes at fp32's speed.
+        return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value
+    return F.scaled_dot_product_attention(query, key, value)
+
+
+def _run_block(block: Any, x: Tensor, updates: Any = None) -> Tensor:
+    """One of timm's blocks, with a `LowRank` update to each of its linear layers if `updates` has them."""
+
+    def linear(part: Any, name: str, x: Tensor) -> Tensor:
+        return updates[name](getattr(part, name), x) if updates else getattr(part, name)(x)
+
+    qkv = linear(block.attn, "qkv", block.norm1(x)).unflatten(2, (3, block.attn.num_heads, -1))
+    attended = _attend(*qkv.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
+    x = x + block.ls1(linear(block.attn, "proj", attended))
+    return x + block.ls2(linear(block.mlp, "fc2", F.gelu(linear(block.mlp, "fc1", block.norm2(x)))))
+
+
+class Trunk(nn.Module):
+    """The frozen transformer, run as far as its first `depth` blocks."""
+
+    def __init__(self, depth: int) -> None:
         super().__init__()
         self.vit: Any = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=False)
+        self.depth = depth
         self.requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        vit = self.vit
-        rows, columns = (max(1, round(side / PATCH)) for side in images.shape[-2:])
+        """[B, maps, 1 + patches, 384]: the tokens after each tapped block, and after the last one."""
+        vit, (rows, columns) = self.vit, _grid(images)
         patches = vit.patch_embed.proj(upsample(images, (rows * PATCH, columns * PATCH)))
         grid = vit.pos_embed[:, 1:].unflatten(1, vit.patch_embed.grid_size).permute(0, 3, 1, 2)
         patches = patches + F.interpolate(grid, (rows, columns), mode="bicubic")
         summary = (vit.cls_token + vit.pos_embed[:, :1]).expand(images.shape[0], -1, -1)
         x = torch.cat([summary, patches.flatten(2).transpose(1, 2)], dim=1)
-        taps = []
-        for index, block in enumerate(vit.blocks):
-            x = block(x)
-            if index in TAPS:
-                taps.append(F.layer_norm(x[:, 1:], (WIDTH,)))
-        return torch.cat(taps, dim=2).unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
+        maps = []
+        for index in range(self.depth):
+            x = _run_block(vit.blocks[index], x)
+            if index in TAPS or index == self.depth - 1:
+                maps.append(x)
+        return torch.stack(maps, dim=1)
+
+
+class LowRank(nn.Module):
+    """A learned, low-rank change to a frozen linear layer. It starts at zero."""
+
+    def __init__(self, width_in: int, width_out: int, rank: int) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(width_in, rank, bias=False), nn.Linear(rank, width_out, bias=False)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, layer: nn.Linear, x: Tensor) -> Tensor:
+        return layer(x) + self.up(UPDATE_SCALE * self.down(x))
 
 
 class Dinov2Encoder(nn.Module):
@@ -52,29 +94,62 @@ class Dinov2Encoder(nn.Module):
 
     channels = (8, 24, 48, 192, 192)
 
-    def __init__(self) -> None:
+    def __init__(self, adapted_blocks: int, rank: int) -> None:
         super().__init__()
         half, quarter, seventh, patch, _ = self.channels
-        self.trunk = Trunk()
+        self.trunk = Trunk(BLOCKS - adapted_blocks)
+        self.adapters = nn.ModuleList(
+            nn.ModuleDict({name: LowRank(*shape, rank) for name, shape in LINEARS.items()})
+            for _ in range(adapted_blocks)
+        )
         self.to_half = nn.Conv2d(3, half, 4, stride=2, padding=1)
         self.to_quarter = nn.Conv2d(half, quarter, 4, stride=2, padding=1)
-        self.to_seventh = nn.Conv2d(WIDTH, 4 * seventh, 1)
+        self.to_seventh = nn.Conv2d(2 * WIDTH, 4 * seventh, 1)
         self.to_patch = nn.Conv2d(len(TAPS) * WIDTH, patch, 1)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        tokens = self.trunk(images)
+        frozen = self.trunk(images).unbind(1)
+        x, taps = frozen[-1], list(frozen[: sum(tap < self.trunk.depth for tap in TAPS)])
+        for index, adapter in enumerate(self.adapters, start=self.trunk.depth):
+            x = _run_block(self.trunk.vit.blocks[index], x, adapter)
+            if index in TAPS:
+                taps.append(x)
+        tokens = torch.cat([F.layer_norm(tap[:, 1:], (WIDTH,)) for tap in taps], dim=2)
+        tokens = tokens.unflatten(1, _grid(images)).permute(0, 3, 1, 2)
         half = F.relu(self.to_half(images))
         quarter = F.relu(self.to_quarter(half))
-        seventh = F.pixel_shuffle(self.to_seventh(tokens[:, :WIDTH]), 2)
+        seventh = F.pixel_shuffle(self.to_seventh(tokens[:, WIDTH : 3 * WIDTH]), 2)
         patch = F.gelu(self.to_patch(tokens))
         return [half, quarter, seventh, patch, F.avg_pool2d(patch, 2, ceil_mode=True)]
 
 
-@register_model
-def dinov2_bilateral_kitti(decoder_widths: Sequence[int] = (8, 24, 48, 96, 128)) -> BilateralModel:
-    """`decoder_widths` run from the finest level to the coarsest."""
+def _build(spec: ModelSpec, decoder_widths: Sequence[int], adapted_blocks: int, rank: int) -> BilateralModel:
+    encoder = Dinov2Encoder(
+        *whole_numbers("adapted_blocks", [adapted_blocks], 1, BLOCKS - 1, smallest=0),
+        *whole_numbers("rank", [rank], 1, WIDTH),
+    )
     widths = whole_numbers("decoder_widths", decoder_widths, 5, 1024)
-    spec = ModelSpec(input_size=(196, 644), size_multiple=PATCH, focal_px=375.0)
-    model = BilateralModel(Dinov2Encoder(), Dinov2Encoder.channels, widths, spec)
+    model = BilateralModel(encoder, encoder.channels, widths, spec)
     model.backbone = DINOV2_SMALL
     return model
+
+
+DECODER_WIDTHS = (8, 24, 48, 96, 128)
+
+
+@register_model
+def dinov2_bilateral_kitti(
+    decoder_widths: Sequence[int] = DECODER_WIDTHS, adapted_blocks: int = 4, rank: int = 16
+) -> BilateralModel:
+    """`decoder_widths` run from the finest level. The last `adapted_blocks` get updates of `rank`."""
+    spec = ModelSpec(input_size=(196, 644), size_multiple=PATCH, focal_px=375.0)
+    return _build(spec, decoder_widths, adapted_blocks, rank)
+
+
+@register_model
+def dinov2_bilateral_general(
+    decoder_widths: Sequence[int] = DECODER_WIDTHS, adapted_blocks: int = 4, rank: int = 16
+) -> BilateralModel:
+    """The same network for any photo. Its depth is right up to scale."""
+    spec = ModelSpec(input_size=(196, 644), size_multiple=PATCH, focal_px=375.0, metric=False)
+    return _build(spec, decoder_widths, adapted_blocks, rank)

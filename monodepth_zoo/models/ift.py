@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monodepth_zoo import ops
 from monodepth_zoo.inference.spec import ModelSpec
 from monodepth_zoo.models.base import whole_numbers
 from monodepth_zoo.models.bilateral import BilateralModel
+from monodepth_zoo.ops.pixelwise import mlp
 from monodepth_zoo.registry import register_model
 
 WINDOW, MAX_HEAD_WIDTH, STAGES = 7, 32, 6
@@ -17,10 +17,10 @@ FIRST_NORMED_MERGE = 3  # Normalising the few channels of the earlier stages wou
 
 
 def _offset_index() -> Tensor:
-    """[49, 49]: for each pair of positions in a window, which of the 13×13 offsets lies between them."""
+    """[49 × 49]: for each pair of positions in a window, which of the 13×13 offsets lies between them."""
     position = torch.arange(WINDOW * WINDOW, device="cpu")
     code = position // WINDOW * (2 * WINDOW - 1) + position % WINDOW
-    return code[:, None] - code + 2 * WINDOW * (WINDOW - 1)
+    return (code[:, None] - code + 2 * WINDOW * (WINDOW - 1)).flatten()
 
 
 class Block(nn.Module):
@@ -48,12 +48,12 @@ class Block(nn.Module):
             nn.init.zeros_(parameter)
 
     def attend(self, qkv: Tensor) -> Tensor:
-        bias = self.offset_bias[:, self.offset_index]
+        bias = self.offset_bias.index_select(1, self.offset_index).unflatten(1, (WINDOW * WINDOW, -1))
         return ops.window_attention(qkv.unflatten(-1, (3, self.heads, -1)), bias, WINDOW, self.shift)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x + self.proj(self.attend(self.qkv(self.norm1(x))))
-        return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
+        x = mlp(self.attend(mlp(x, self.qkv, norm=self.norm1)), self.proj, residual=x)
+        return mlp(x, self.fc1, self.fc2, norm=self.norm2, residual=x)
 
 
 class Merge(nn.Module):
@@ -72,7 +72,7 @@ class Merge(nn.Module):
         return self.norm(x.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3).flatten(3))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.linear(self.gather(x))
+        return mlp(self.gather(x), self.linear)
 
 
 class InternalFusionEncoder(nn.Module):
@@ -104,7 +104,7 @@ class InternalFusionEncoder(nn.Module):
 
 @register_model
 def ift_bilateral_kitti(
-    widths: Sequence[int] = (4, 16, 48, 96, 160, 288),
+    widths: Sequence[int] = (4, 16, 48, 96, 192, 288),
     depths: Sequence[int] = (2, 2, 2, 2, 6, 2),
     heads: Sequence[int] = (1, 1, 1, 2, 4, 8),
     mlp_ratio: int = 2,

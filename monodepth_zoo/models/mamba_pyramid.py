@@ -1,4 +1,4 @@
-"""Depth-Mamba's backbone: a pyramid of four-direction scans with local feature blocks. Maps are [B, H, W, C]."""
+"""Depth-Mamba's backbone: four-direction scans with local feature blocks. Maps are [B, H, W, C]."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from monodepth_zoo import ops
 from monodepth_zoo.models.ift import Merge
+from monodepth_zoo.ops.pixelwise import mlp
 
 BACKBONES = ("depth-mamba", "vmamba", "convnext")
 DIRECTIONS, MLP_RATIO = 4, 2
@@ -53,21 +54,27 @@ def _depthwise(width: int, kernel: int) -> nn.Module:
     return ChannelsLastConv(width, width, kernel, padding=kernel // 2, groups=width)
 
 
-def _mlp(width: int, ratio: int) -> list[nn.Module]:
-    return [nn.LayerNorm(width), nn.Linear(width, ratio * width), nn.GELU(), nn.Linear(ratio * width, width)]
+class Mlp(nn.Module):
+    """Layer norm, then linear layers between `widths` with a GELU between them."""
+
+    def __init__(self, *widths: int) -> None:
+        super().__init__()
+        self.norm, self.layers = nn.LayerNorm(widths[0]), nn.ModuleList(map(nn.Linear, widths, widths[1:]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return mlp(x, *self.layers, norm=self.norm)  # type: ignore[arg-type]
 
 
 def _block(kind: str, width: int, states: int) -> nn.Module:
     if kind == "convnext":
-        return Residual(_depthwise(width, 7), *_mlp(width, 2 * MLP_RATIO))
+        return Residual(_depthwise(width, 7), Mlp(width, 2 * MLP_RATIO * width, width))
     scan = Residual(
-        nn.LayerNorm(width), nn.Linear(width, width), _depthwise(width, 3), nn.SiLU(),
-        Scan(width, states), nn.LayerNorm(width), nn.Linear(width, width),
-    )  # fmt: skip
+        Mlp(width, width), _depthwise(width, 3), nn.SiLU(), Scan(width, states), Mlp(width, width)
+    )
     local = (
         [Residual(_depthwise(width, 3), nn.GELU(), nn.Linear(width, width))] if kind == "depth-mamba" else []
     )
-    return nn.Sequential(scan, *local, Residual(*_mlp(width, MLP_RATIO)))
+    return nn.Sequential(scan, *local, Residual(Mlp(width, MLP_RATIO * width, width)))
 
 
 class MambaPyramid(nn.Module):

@@ -8,8 +8,8 @@ from torch.utils.data import Dataset
 
 from monodepth_zoo.errors import InputError
 from monodepth_zoo.inference.spec import ModelSpec
-from monodepth_zoo.training.corpus import Item
-from monodepth_zoo.training.examples import Batch, make_example, source_views
+from monodepth_zoo.training.corpus import Item, hint_channels
+from monodepth_zoo.training.examples import Batch, make_example, padded, source_views
 from monodepth_zoo.training.recipe import Recipe
 
 _ORDER, _CROP, _EXAMPLE = range(3)  # Independent random streams.
@@ -25,11 +25,13 @@ class Batches(Dataset[Batch]):
             raise InputError(
                 f"batch_size {recipe.batch_size} cannot be shared evenly among {processes} processes."
             )
-        if len({len(source_views(item)) for item in items}) > 1:
+        counts = {len(source_views(item)) for item in items}
+        if len(counts) > 1 and recipe.objective.kind == "self-supervised":
             raise InputError(
                 "The samples differ in their number of source views. Does each have its stereo partner?"
             )
         self.items, self.recipe, self.spec = items, recipe, spec
+        self.sources, self.hint_channels = max(counts), hint_channels(items)
         self.share = range(rank, recipe.batch_size, processes)
         self.pool = np.repeat(np.arange(len(items)), [item.source.repeat for item in items])
         self._epoch, self._order = -1, self.pool
@@ -43,9 +45,9 @@ class Batches(Dataset[Batch]):
         crop = int(self._rng(_CROP, step).choice(len(weights), p=weights / weights.sum()))
         examples = []
         for position in (step * recipe.batch_size + slot for slot in self.share):
-            index = self._index_at(position)
-            rng = self._rng(_EXAMPLE, index, crop) if recipe.fixed_views else self._rng(_EXAMPLE, position)
-            examples.append(make_example(self.items[index], recipe.crops[crop], self.spec, rng))
+            item, rng = self.items[self._index_at(position)], self._rng(_EXAMPLE, position)
+            example = make_example(item, recipe.crops[crop], self.spec, rng)
+            examples.append(padded(example, self.sources, self.hint_channels))
         return Batch.join(examples)
 
     def _rng(self, *key: int) -> np.random.Generator:

@@ -1,15 +1,16 @@
-"""Keeping on disk what is costly and cannot change: labels, and the features of a frozen trunk."""
+"""Keeping what is costly and cannot change: labels on disk, and decoded pictures in memory."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from monodepth_zoo.data.sample import Sample, View
 from monodepth_zoo.files import atomic_path, cache_folder
 
 
@@ -27,32 +28,35 @@ def stored(kind: str, key: str, compute: Callable[[], np.ndarray]) -> Path:
     """The cache's fp16 file for `key`, computed if it is not there."""
     path = cache_folder() / kind / f"{key}.npy"
     if not path.is_file():
-        with atomic_path(path) as partial:
-            np.save(partial, compute().astype(np.float16))
+        with atomic_path(path) as unfinished:
+            np.save(unfinished, compute().astype(np.float16))
     return path
 
 
-@contextmanager
-def cached_trunk(model: nn.Module) -> Iterator[None]:
-    """While inside, a frozen `model.encoder.trunk` computes each distinct image only once, ever."""
-    trunk = getattr(getattr(model, "encoder", None), "trunk", None)
-    if trunk is None or any(parameter.requires_grad for parameter in trunk.parameters()):
-        yield
-        return
-    compute, weights = trunk.forward, digest(*trunk.state_dict().values())
+class MemoryCache:
+    """Keeps the first decoded pictures and depth maps that fit `room` bytes. Users must not change them."""
 
-    def features(image: Tensor) -> Tensor:
-        path = stored(
-            "features",
-            digest(weights, image),
-            lambda: compute(image[None])[0].permute(1, 2, 0).float().cpu().numpy(),
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self._kept: dict[Callable[[], Any], Any] = {}
+
+    def wrap(self, sample: Sample) -> Sample:
+        def view(view: View) -> View:
+            return replace(view, load=partial(self._load, view.load))
+
+        return replace(
+            sample,
+            view=view(sample.view),
+            depth=partial(self._load, sample.depth) if sample.depth else None,
+            neighbours=tuple(map(view, sample.neighbours)),
+            partner=view(sample.partner) if sample.partner else None,
         )
-        return torch.from_numpy(np.load(path))
 
-    trunk.forward = lambda images: (
-        torch.stack([features(image) for image in images]).to(images).permute(0, 3, 1, 2)
-    )
-    try:
-        yield
-    finally:
-        del trunk.forward
+    def _load(self, load: Callable[[], Any]) -> Any:
+        if load in self._kept:
+            return self._kept[load]
+        value = load()
+        size = value.nbytes if isinstance(value, np.ndarray) else 4 * value.width * value.height
+        if size <= self.room:
+            self._kept[load], self.room = value, self.room - size
+        return value

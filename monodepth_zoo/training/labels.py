@@ -1,11 +1,14 @@
 """Dense labels, where LiDAR gives few: from stereo matching and a sky rule, or from a teacher model."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from monodepth_zoo.data.sample import Sample
 from monodepth_zoo.errors import require
 from monodepth_zoo.geometry.poses import relative
 from monodepth_zoo.models.base import DepthModel
+from monodepth_zoo.training.hints import FeatureTap
 
 NEAREST_STEREO_M = 3.0
 SMALLEST_DISPARITY = 4.0  # Below this, a quarter pixel of noise is over 6% of the depth.
@@ -83,7 +86,22 @@ def sky_mask(pixels: np.ndarray, measured: np.ndarray | None) -> np.ndarray:
     return cv2.dilate(is_sky[regions].astype(np.uint8), np.ones((3, 3), np.uint8)).astype(bool) & coloured
 
 
-def teacher_label(sample: Sample, teacher: DepthModel) -> np.ndarray:
-    """The teacher's depth [H, W], and infinity for what it takes to be sky."""
-    result = teacher.predict(sample.view.load(), intrinsics=sample.view.intrinsics)
-    return np.where(result.depth >= result.sky_depth, np.float32(np.inf), result.depth)
+class Teacher:
+    """A trained model's labels. It runs once for a sample's depth and hints together."""
+
+    def __init__(self, model: DepthModel, with_hints: bool) -> None:
+        self.model, self._tap = model, FeatureTap(model) if with_hints else None
+        self._predict = lru_cache(maxsize=1)(self._run)
+
+    def _run(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        result = self.model.predict(sample.view.load(), intrinsics=sample.view.intrinsics)
+        depth = np.where(result.depth >= result.sky_depth, np.float32(np.inf), result.depth)
+        return depth, self._tap.take()[0].float().cpu().numpy() if self._tap else np.empty(0)
+
+    def depth(self, sample: Sample) -> np.ndarray:
+        """[H, W], with infinity for what the teacher takes to be sky."""
+        return self._predict(sample)[0]
+
+    def hints(self, sample: Sample) -> np.ndarray:
+        """[C, h, w]: its encoder's features."""
+        return self._predict(sample)[1]

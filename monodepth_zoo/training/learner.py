@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from monodepth_zoo.errors import ZooError
 from monodepth_zoo.training.examples import Batch
+from monodepth_zoo.training.muon import Muon
 from monodepth_zoo.training.recipe import Recipe
 from monodepth_zoo.weights.checkpoint import load_tensors
 
@@ -41,22 +42,25 @@ class Learner:
         self.average = (
             {name: p.detach().clone() for name, p in self.weights.items()} if recipe.average else {}
         )
-        groups: dict[tuple[bool, bool], list[Tensor]] = {}
+        groups: dict[tuple[bool, bool, bool], list[Tensor]] = {}
         for name, parameter in self.weights.items():
-            groups.setdefault(
-                (name.startswith("model.encoder."), name.endswith("weight") and parameter.ndim > 1), []
-            ).append(parameter)
+            decays = name.endswith("weight") and parameter.ndim > 1
+            kind = name.startswith("model.encoder."), decays, decays and name.startswith("model.")
+            groups.setdefault(kind, []).append(parameter)
         settings = [
             {
                 "params": parameters,
                 "peak": recipe.learning_rate * (recipe.encoder_rate if in_encoder else 1),
                 "weight_decay": recipe.weight_decay * decays,
+                "matrices": matrices,
             }
-            for (in_encoder, decays), parameters in groups.items()
+            for (in_encoder, decays, matrices), parameters in groups.items()
         ]
-        self._forward, self.optimizer = accelerator.prepare(
-            objective, torch.optim.AdamW(settings, fused=True)
+        dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
+        optimizer = (
+            Muon(settings, dtype) if recipe.optimiser == "muon" else torch.optim.AdamW(settings, fused=True)
         )
+        self._forward, self.optimizer = accelerator.prepare(objective, optimizer)
 
     def learn(self, batch: Batch) -> tuple[dict[str, float], Tensor]:
         """Take one step. Returns the losses, averaged over all processes, and the predicted depth."""

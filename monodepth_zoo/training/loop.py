@@ -15,7 +15,6 @@ from monodepth_zoo.evaluation.evaluate import samples_for
 from monodepth_zoo.evaluation.protocols import default_protocol
 from monodepth_zoo.training import run_folder
 from monodepth_zoo.training.batches import Batches
-from monodepth_zoo.training.caching import cached_trunk
 from monodepth_zoo.training.corpus import gather
 from monodepth_zoo.training.learner import DivergedError, Learner
 from monodepth_zoo.training.monitor import Monitor
@@ -49,12 +48,17 @@ def train(
     leader = accelerator.is_main_process
     run_folder.check_usable(out, recipe, resume)
     model = build_model(recipe)
-    with accelerator.main_process_first():
-        items = gather(recipe, data_root, accelerator.device)
+    if workers is None:
+        workers = 0 if accelerator.device.type == "cpu" else min(8, os.cpu_count() or 1)
+    with accelerator.main_process_first(), accelerator.autocast():
+        items = gather(
+            recipe, data_root, accelerator.device, sharers=max(1, workers) * accelerator.num_processes
+        )
     validation = None
     if selection := recipe.validation:
         protocol = default_protocol(selection.dataset, selection.truth, model.multi_view)
-        validation = samples_for(selection, protocol, model.multi_view, data_root), protocol
+        with_sources = model.multi_view and not getattr(recipe.objective, "single_view_only", False)
+        validation = samples_for(selection, protocol, with_sources, data_root), protocol
     batches = Batches(items, recipe, model.spec, accelerator.process_index, accelerator.num_processes)
     state = run_folder.read_state(out)
     if not state:
@@ -66,12 +70,8 @@ def train(
     if leader:
         run_folder.begin(out, recipe)
 
-    if workers is None:
-        workers = 0 if accelerator.device.type == "cpu" else min(8, os.cpu_count() or 1)
     loader = DataLoader(batches, None, sampler=range(learner.step, learner.steps), num_workers=workers)
     with ExitStack() as stack:
-        if recipe.fixed_views:
-            stack.enter_context(cached_trunk(model))
         monitor = stack.enter_context(closing(Monitor(out, learner.step, learner.steps))) if leader else None
 
         def save() -> None:

@@ -7,7 +7,7 @@ from torch import nn
 
 from monodepth_zoo.errors import InputError
 from monodepth_zoo.models.base import DepthModel
-from monodepth_zoo.training.corpus import Item
+from monodepth_zoo.training.corpus import Item, hint_channels
 from monodepth_zoo.training.examples import source_poses
 from monodepth_zoo.training.recipe import Recipe, Supervised
 from monodepth_zoo.training.self_supervised import SelfSupervisedObjective
@@ -22,10 +22,13 @@ def build_objective(model: DepthModel, recipe: Recipe, items: Sequence[Item]) ->
             raise InputError(
                 f"{len(bare)} samples, such as {bare[0]}, have no depth to learn from. Set only or dense."
             )
-        if model.multi_view and not any(pose is not None for each in poses for pose in each):
+        matching = model.multi_view and not recipe.objective.single_view_only
+        if matching and not any(pose is not None for each in poses for pose in each):
             raise InputError("A fusion model needs source views: set neighbours and poses, or stereo.")
+        if recipe.objective.hints and not hint_channels(items):
+            raise InputError('Hints come from a teacher, so some source needs dense = "teacher".')
         metric = any(item.depth_metric or (item.label and item.label_metric) for item in items)
-        objective: nn.Module = SupervisedObjective(model, recipe.objective)
+        objective: nn.Module = SupervisedObjective(model, recipe.objective, hint_channels(items))
     else:
         if model.multi_view or not poses[0]:
             raise InputError(

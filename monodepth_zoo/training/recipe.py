@@ -33,16 +33,16 @@ class Source(Selection):
     """Samples to train on.
 
     Attributes:
-        only: Keep all samples, those with depth or a stereo partner, or the rest.
+        only: `labelled` samples have depth or a stereo partner, and `calibrated` ones have intrinsics.
         every: Keep every nth of those.
         repeat: How often each is seen in an epoch.
-        dense: Where dense labels come from, beside measured depth.
+        dense: Where dense labels come from. `measured` says that the sample's own depth is dense.
     """
 
-    only: Literal["all", "labelled", "unlabelled"] = "all"
+    only: Literal["all", "labelled", "unlabelled", "calibrated", "uncalibrated"] = "all"
     every: PositiveInt = 1
     repeat: PositiveInt = 1
-    dense: Literal["none", "stereo", "teacher"] = "none"
+    dense: Literal["none", "measured", "stereo", "teacher"] = "none"
 
 
 class Crop(_Section):
@@ -57,9 +57,13 @@ class Crop(_Section):
 
 class Supervised(_Section):
     kind: Literal["supervised"] = "supervised"
-    error: Literal["log", "metres"] = "log"
+    error: Literal["log", "relative", "metres"] = "log"
+    shape: NonNegativeFloat = 0.0
     dense: NonNegativeFloat = 1.0
     edges: NonNegativeFloat = 0.0
+    hints: NonNegativeFloat = 0.0
+    single_view_only: bool = False
+    single_view_noise: NonNegativeFloat = 0.0
     # For fusion models: the shares of samples whose poses are disturbed or zeroed, and of views left out.
     noisy_poses: Share = 0.0
     identity_poses: Share = 0.0
@@ -92,11 +96,11 @@ class Recipe(_Section):
     data: Annotated[tuple[Source, ...], Field(min_length=1)]
     validation: Selection | None = None
     crops: Annotated[tuple[Crop, ...], Field(min_length=1)]
-    fixed_views: bool = False
     objective: Annotated[Supervised | SelfSupervised, Field(discriminator="kind")] = Supervised()
     steps: PositiveInt | None = None
     epochs: PositiveFloat = 1
     batch_size: PositiveInt = 4
+    optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 1e-4
     encoder_rate: PositiveFloat = 1.0
     schedule: Literal["one-cycle", "step", "plateau-decay"] = "one-cycle"

@@ -57,9 +57,16 @@ def release_run(run: Path, data_root: Path) -> ModelInfo:
     file = manifest.PACKAGED_FILES / entry.file
     digest = checkpoint.write_tensors(file, tensors)
     info = replace(
-        entry, size=file.stat().st_size, sha256=digest, sources=[], backbone=model.backbone, options=model.options,
-        parameters=sum(parameter.numel() for parameter in model.parameters()), spec=model.spec, metrics=metrics,
-    )  # fmt: skip
+        entry,
+        size=file.stat().st_size,
+        sha256=digest,
+        sources=[],
+        backbone=model.backbone,
+        options=model.options,
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        spec=model.spec,
+        metrics=metrics,
+    )
     manifest.record_entry(info)
     for page in GENERATED_PAGES:
         path = manifest.MANIFEST_PATH.parent / page

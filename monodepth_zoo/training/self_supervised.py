@@ -49,7 +49,7 @@ class PoseNetwork(nn.Module):
 class SelfSupervisedObjective(nn.Module):
     """Maps a batch to its named losses, each [B], and the predicted depth.
 
-    `unposed` holds the frame offset of each source whose pose has to be estimated, by its place among the sources.
+    `unposed` holds the frame offset of each source whose pose is estimated, by its place among them.
     """
 
     def __init__(self, model: DepthModel, settings: SelfSupervised, unposed: dict[int, int]) -> None:
@@ -138,7 +138,7 @@ def reprojection_error(
     unwarped: Tensor,
     ssim: float,
 ) -> Tensor:
-    """[B, 1, H, W]: each pixel's least photometric error among the warped sources that see it, and `unwarped`."""
+    """[B, 1, H, W]: each pixel's least error among the warped sources that see it, and `unwarped`."""
     least = unwarped
     for source, to_source in zip(sources, to_sources, strict=True):
         warped, seen = warp(source, depth, to_source)

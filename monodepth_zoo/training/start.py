@@ -8,6 +8,7 @@ from monodepth_zoo.errors import InputError
 from monodepth_zoo.factory import create_model
 from monodepth_zoo.models.base import DepthModel
 from monodepth_zoo.models.bilateral import BilateralModel
+from monodepth_zoo.registry import find_builder
 from monodepth_zoo.training.batches import Batches
 from monodepth_zoo.training.recipe import Recipe
 from monodepth_zoo.training.swin_start import CALIBRATION_PIXELS, start_from_swin
@@ -41,7 +42,8 @@ def load_start(model: DepthModel, recipe: Recipe, batches: Batches) -> None:
     if recipe.start == "random":
         return
     if recipe.start == "swin":
-        images, pixels = [], 0
+        images: list[torch.Tensor] = []
+        pixels = 0
         while pixels < CALIBRATION_PIXELS and len(images) < len(batches):
             images.append(batches[len(images)].images[:, 0])
             pixels += images[-1][:, 0].numel()
@@ -54,8 +56,8 @@ def load_start(model: DepthModel, recipe: Recipe, batches: Batches) -> None:
     else:
         name = model.name if recipe.start == "pretrained" else recipe.start
         earlier = create_model(name, pretrained=True)
-        if earlier.name != model.name:
-            raise InputError(f"start names a {earlier.name}, but the recipe trains a {model.name}.")
+        if find_builder(earlier.name).__module__ != find_builder(model.name).__module__:
+            raise InputError(f"start names a {earlier.name}, which is of another family than {model.name}.")
         tensors, model.licence = earlier.state_dict(), earlier.licence
     own = model.state_dict()
     fitting = {

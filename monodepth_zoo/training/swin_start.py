@@ -81,7 +81,7 @@ def _swin_entry(tensors: dict[str, Tensor], stage: int, x: Tensor) -> Tensor:
 
 
 def _basis(streams: Sequence[Tensor], width: int) -> Tensor:
-    """[Swin's width, width]: the main directions of a stage's streams, turned so that layer norm loses none."""
+    """[Swin's width, width]: a stage's main directions, turned so that layer norm loses none."""
     rows = torch.cat([F.normalize(stream) for stream in streams])
     spread = rows.std(0)  # A few loud channels would otherwise take all the directions.
     rows = rows / spread
@@ -120,7 +120,7 @@ def _imitate(block: Block, wide: Block, basis: Tensor, x: Maps, stream: Maps) ->
 
 
 def _check(encoder: Any) -> None:
-    stages = encoder.stages[2:] if isinstance(encoder, InternalFusionEncoder) else []
+    stages: Any = encoder.stages[2:] if isinstance(encoder, InternalFusionEncoder) else []
     fits = [
         len(stage) <= depth and MAX_HEAD_WIDTH <= block.fc1.in_features <= width
         and block.proj.in_features <= width and block.fc1.out_features <= 4 * width

@@ -83,12 +83,13 @@ def details(info: ModelInfo) -> str:
 
 
 def model_card(name: str, spec: ModelSpec, licence: str | None, info: ModelInfo | None, source: str) -> str:
-    """A Hub card for the model that `create_model(source)` loads. `info` is given only if it holds for these weights."""
+    """A Hub card for what `create_model(source)` loads. `info` is given only if it is of these weights."""
     header = {"library_name": "monodepth-zoo", "pipeline_tag": "depth-estimation"}
     if licence and (identifier := re.match(r"CC-BY[A-Z-]*\d\.\d", licence)):
         header["license"] = identifier[0].lower()
     height, width = spec.input_size
     unmeasured = "These weights are not a checkpoint of the zoo, so none of its scores apply to them."
+    derived = f" They derive from weights under: {_plain(licence)}" if licence else ""
     return "\n\n".join(
         [
             "\n".join(["---", *(f"{key}: {value}" for key, value in header.items()), "---"]),
@@ -98,6 +99,6 @@ def model_card(name: str, spec: ModelSpec, licence: str | None, info: ModelInfo 
             "    import monodepth_zoo as zoo\n"
             f"    model = zoo.create_model({json.dumps(source)})\n"
             '    model.predict("street.jpg").save("depth.jpg")',
-            details(info) if info else unmeasured + (f" They derive from weights under: {_plain(licence)}" if licence else ""),
+            details(info) if info else unmeasured + derived,
         ]
     ) + "\n"  # fmt: skip

@@ -70,7 +70,7 @@ def download_model(name: str) -> Path:
 
 
 def upload_folder(folder: Path, repo: str, *, private: bool, revision: str | None, token: str | None) -> str:
-    """Put a folder's files in one commit, creating the repository and branch if needed. Returns its `hf-hub:` name."""
+    """Commit a folder's files, creating the repository and branch if needed. Returns its `hf-hub:` name."""
     from huggingface_hub import CommitOperationAdd, HfApi
 
     api = HfApi(token=token)

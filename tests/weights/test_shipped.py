@@ -1,0 +1,79 @@
+"""The manifest's claims, checked against the files."""
+
+import shlex
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+from support import ROOT
+
+import monodepth_zoo as zoo
+from monodepth_zoo.training.recipe import load_recipe
+from monodepth_zoo.training.release import measure, with_generated_parts
+from monodepth_zoo.weights import manifest
+
+NAMES = zoo.list_models(pretrained=True)
+
+
+def test_the_files_fit_the_size_budget():
+    sizes = {file.name: file.stat().st_size for file in manifest.PACKAGED_FILES.iterdir()}
+    assert sizes == {info.file: info.size for info in map(zoo.model_info, NAMES)}
+    assert max(sizes.values()) <= 12 << 20 and sum(sizes.values()) <= 36 << 20
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_entry_describes_its_model_and_recipes(name):
+    info, model = zoo.model_info(name), zoo.create_model(name, pretrained=True)
+    assert (
+        info.parameters == sum(parameter.numel() for parameter in model.parameters()) and not model.training
+    )
+    assert all(value for key, value in asdict(info.training).items() if key != "teacher")
+    commands = map(shlex.split, info.training.commands)
+    recipes = [load_recipe(command[2]) for command in commands if command[1] == "train"]
+    assert {recipe.model for recipe in recipes} == {name}
+    assert sum(recipe.steps for recipe in recipes) == info.training.steps
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_recorded_scores_are_what_the_file_scores(name, data):
+    model = zoo.create_model(name, pretrained=True)
+    for recorded in model.info.metrics:
+        measured = measure(model, recorded, data)
+        assert measured.frames == recorded.frames
+        assert measured.scores == pytest.approx(recorded.scores, rel=5e-3, abs=5e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "bound"), [("ift-bilateral-kitti", 0.17), ("dinov2-bilateral-kitti", 0.105)]
+)
+def test_accuracy_does_not_fall_below_its_floor(name, bound):
+    first = zoo.model_info(name).metrics[0]
+    assert (first.split, first.frames) == ("splits/val.txt", 32) and first.scores["abs_rel"] <= bound
+
+
+def test_no_shipped_recipe_trains_on_a_validation_split():
+    for info in map(zoo.model_info, NAMES):
+        recipes = [load_recipe(c.split()[2]) for c in info.training.commands if c.split()[1] == "train"]
+        trained_on = {(source.root, source.split) for recipe in recipes for source in recipe.data}
+        assert not trained_on & {(measurement.root, measurement.split) for measurement in info.metrics}
+
+
+def test_a_zoomed_or_cut_frame_gives_the_same_metres(ift, data):
+    from PIL import Image
+
+    ratios = []
+    for path in sorted((data / "kitti/2011_09_26").glob("*_00[3-9]?_sync/image_02/data/*"))[::4]:
+        frame = Image.open(path)
+        whole = ift.predict(frame, focal_px=721.5).depth
+        zoomed = ift.predict(frame.crop((207, 62, 1035, 312)).resize((1242, 375)), focal_px=1.5 * 721.5).depth
+        cut = ift.predict(frame.crop((371, 0, 871, 375)), focal_px=721.5).depth
+        ratios.append(
+            [np.median(zoomed[::3, ::3] / whole[62:312:2, 207:1035:2]), np.median(cut / whole[:, 371:871])]
+        )
+    assert np.median(ratios, axis=0) == pytest.approx([1, 1], abs=0.1)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
+def test_the_docs_tables_come_from_the_manifest(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    assert "<!-- manifest:" in text and with_generated_parts(text) == text
