@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -86,11 +87,13 @@ def _number(row: Row, column: str, positive: bool = True) -> float:
     if column not in row:
         raise InputError(f"{column} is needed, but empty.")
     text = row[column]
-    whole, comma, fraction = text.partition(",")
-    if comma and len(fraction) == 3 and fraction.isdecimal() and 1 <= len(whole) <= 3 and whole != "0":
+    # A mark before three digits may set off thousands, where that gives a value that the column could hold.
+    if re.fullmatch(r"[1-9]\d?(,\d{3}|\.000)" if column == "depth_scale" else r"[1-9],\d{3}", text):
+        whole, fraction = re.split("[.,]", text)
         raise InputError(
-            f"{column} is {text!r}, which may mean {whole}.{fraction} or {whole}{fraction}. Write one."
+            f"{column} is {text!r}, which may mean {whole}{fraction} or {float(f'{whole}.{fraction}'):g}."
         )
+    fraction = text.partition(",")[2]
     try:
         value = float(text.replace(",", "") if "." in fraction else text.replace(",", "."))
     except ValueError:

@@ -29,6 +29,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";").replace(".5", ",5"),
+        CLEAN.replace(",", ";").replace(".5", ",500"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
         CLEAN.replace("in/", "in\\"),
@@ -61,7 +62,8 @@ def test_optional_columns(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("1000", '"1,000"'), "line 2: depth_scale is '1,000', which may mean 1.000 or 1000"),
+        (CLEAN.replace("1000", '"1,000"'), "line 2: depth_scale is '1,000', which may mean 1000 or 1."),
+        (CLEAN.replace("1000", "1.000"), "which may mean 1000 or 1."),
         (CLEAN.replace("1000", ""), "line 2: depth_scale is needed"),
         (CLEAN.replace("50.5", "50,5"), "line 2: 8 cells under 7 columns"),
         (CLEAN.replace("50.5", "wide"), "fx must be a positive number"),

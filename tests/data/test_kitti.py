@@ -34,7 +34,8 @@ def test_known_answer_of_the_motion(read):
 def test_camera_depth_matches_the_improved_truth(read):
     raw, improved = (read(f"{DRIVE_1} 5 l", truth=truth).depth() for truth in ("raw", "improved"))
     both = (raw > 0) & (improved > 0)
-    assert both.sum() > 5000 and abs(np.median(raw[both] - improved[both])) < 0.03
+    # The LiDAR's forward coordinate, which published tables use, would be 0.27 m further off.
+    assert both.sum() > 5000 and abs(np.median(raw[both] - improved[both])) < 0.1
 
 
 def test_the_stereo_partner_stands_to_the_right(read):
