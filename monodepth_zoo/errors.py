@@ -1,13 +1,22 @@
 """The errors that a user can cause. The command line prints each as one line."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
 
+def redacted(text: object) -> str:
+    """Text without the passwords and queries of its URLs, or its bearer tokens."""
+    return re.sub(r"(?<=://)[^/\s]+@|\?[\w%.-]+=[^\s'\"]*[^\s'\":.,)]|(?<=Bearer )[^\s'\"]+", "", str(text))
+
+
 class ZooError(Exception):
     """Base of every error whose message is meant for the user."""
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
 
 
 class InputError(ZooError, ValueError):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from monodepth_zoo.errors import CheckpointError, InputError, unknown_name
-from monodepth_zoo.files import PathLike
+from monodepth_zoo.files import PathLike, user_path
 from monodepth_zoo.models.base import DepthModel
 from monodepth_zoo.registry import find_builder, model_info, resolve_name
 from monodepth_zoo.weights import checkpoint, hub, sources
@@ -33,11 +33,13 @@ def create_model(
         weights: A folder, URL or `hf-hub:org/repo` to look in first for the manifest's file.
         options: Arguments of the model's builder, such as `widths`.
     """
+    if not isinstance(name, str):
+        raise InputError(f'name must be text, not {name!r}. A saved model is "{LOCAL_DIR}FOLDER".')
     target = None if device is None else usable_device(device)
     if weights is not None and not pretrained:
         raise InputError("weights says where to find pretrained weights, so it needs pretrained=True.")
     if name.startswith(LOCAL_DIR):
-        model = _load_saved(Path(name.removeprefix(LOCAL_DIR)).expanduser(), options)
+        model = _load_saved(user_path(name.removeprefix(LOCAL_DIR)), options)
     elif name.startswith(hub.PREFIX):
         model = _load_saved(hub.download_model(name), options)
     elif pretrained:

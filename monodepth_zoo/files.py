@@ -16,10 +16,15 @@ SILENCE_TIMEOUT_S = 30.0
 DOWNLOAD_TIMEOUT_S = 600.0
 
 
+def user_path(path: PathLike) -> Path:
+    """A path as a user typed it. `~` is their home, and `~draft.jpg` a file's name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path with the same suffix; it becomes `path` only if the block succeeds."""
-    target = Path(path).expanduser()
+    target = user_path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".partial-{uuid.uuid4().hex}{target.suffix}")
     try:
@@ -58,7 +63,7 @@ def sha256(path: PathLike) -> str:
 def cache_folder() -> Path:
     """Where downloads and training labels are kept."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "monodepth_zoo"
-    return Path(os.environ.get("MONODEPTH_ZOO_CACHE") or default).expanduser()
+    return user_path(os.environ.get("MONODEPTH_ZOO_CACHE") or default)
 
 
 def is_url(source: object) -> bool:
@@ -73,7 +78,9 @@ def download(url: str, sink: IO[bytes], max_bytes: int) -> None:
     too_large = OSError(f"it is larger than the limit of {max_bytes:,} bytes")
     deadline = time.monotonic() + DOWNLOAD_TIMEOUT_S
     headers = {"User-Agent": "monodepth-zoo"}
-    with requests.get(url, stream=True, timeout=SILENCE_TIMEOUT_S, headers=headers) as response:
+    # Otherwise the body of a redirect would be read whole, however long.
+    hooks = {"response": lambda response, **_: response.close() if response.is_redirect else None}
+    with requests.get(url, stream=True, timeout=SILENCE_TIMEOUT_S, headers=headers, hooks=hooks) as response:
         response.raise_for_status()
         if (response.raw.length_remaining or 0) > max_bytes:
             raise too_large

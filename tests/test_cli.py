@@ -98,12 +98,41 @@ def test_no_photo_is_ever_overwritten(predict, cli, tmp_path):
     assert files(tmp_path / "here") == ["a.jpg", "a.png", "album/a.jpg"]
 
 
+@pytest.mark.parametrize("suffix", ["jpg", "npy", "ply"])
+def test_only_results_are_replaced_also_under_a_tilde(predict, tmp_path, monkeypatch, suffix):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    photos(tmp_path, "~draft.jpg")
+    assert [predict("~draft.jpg", "--out=~", "--format", suffix)[0] for _ in range(2)] == [0, 0]
+    with (own := tmp_path / f"~draft.{suffix}").open("wb") as file:
+        np.save(file, np.ones((20, 20), np.float32))
+    before = own.read_bytes()
+    assert (
+        "not a result" in predict("~draft.jpg", "--out=~", "--format", suffix)[2]
+        and own.read_bytes() == before
+    )
+
+
+def test_results_are_never_taken_for_inputs(predict, tmp_path):
+    photos(tmp_path, "in/a.jpg")
+    for out in ("in", "in", "in/second"):
+        assert predict("in", "--out", out, "--format", "png")[1].startswith("1 done")
+
+
+def test_neither_a_missing_extra_nor_a_failed_write_stops_the_rest(predict, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    photos(tmp_path, "in/2.jpg", "in/3.jpg", "depth/2.npy/in-the-way.jpg")
+    (tmp_path / "here/in/1.heic").write_bytes(b"\0\0\0\x18ftypheic")
+    _, printed, errors = predict("in", "--format", "npy")
+    assert printed.startswith("1 done, 0 skipped, 2 failed") and "1.heic" in errors and "2.jpg" in errors
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
         ("predcit", "Did you mean 'predict'"),
         ("predict", "Missing argument"),
         ("predict a.jpg", "No such file"),
+        ("predict http://[bad/a.jpg", "Cannot read"),
         ("predict .", "no pictures"),
         ("predict a.jpg --model ift", "Did you mean ift-bilateral-kitti"),
         ("predict a.jpg --format exr", "Unknown format"),

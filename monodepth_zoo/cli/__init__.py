@@ -38,3 +38,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ZooError, OSError) as error:
         complain(error)
         return 1
+    except MemoryError:
+        complain("There is not enough memory for this.")
+        return 1

@@ -7,6 +7,7 @@ import typer
 
 from monodepth_zoo.cli.output import DEFAULT_MODEL, MODEL_HELP, Device, comma_list, complain, pick_device
 from monodepth_zoo.errors import InputError, unknown_name
+from monodepth_zoo.files import user_path
 
 DEMO_SCENE, DEMO_SIZE = 1, (288, 960)
 
@@ -20,7 +21,7 @@ def demo(
     from monodepth_zoo.factory import create_model
     from monodepth_zoo.inference.folders import check_replaceable
 
-    check_replaceable(out)
+    check_replaceable(out := user_path(out))
     result = create_model("ift-bilateral-kitti", pretrained=True).predict(
         image or Shot(DEMO_SCENE, size=DEMO_SIZE).image()
     )
@@ -51,7 +52,7 @@ def predict(
 ) -> None:
     """Write depth for photos, videos and folders."""
     from monodepth_zoo.geometry.cameras import pinhole
-    from monodepth_zoo.inference.folders import check_outputs, plan_jobs
+    from monodepth_zoo.inference.folders import check_outputs, natural_order, plan_jobs
     from monodepth_zoo.inference.inputs import Request, check_camera_arguments
     from monodepth_zoo.inference.result import FORMATS
 
@@ -65,7 +66,9 @@ def predict(
         raise InputError(f"--intrinsics must be fx,fy,cx,cy, not {intrinsics!r}.")
     matrix = pinhole(*numbers) if numbers else None
     check_camera_arguments(focal_px, matrix, poses is not None)
-    jobs = plan_jobs(inputs, out)
+    jobs = plan_jobs(inputs, out := user_path(out))
+    if poses:  # A shell puts 10.png before 9.png.
+        jobs.sort(key=lambda job: natural_order(Path(job.source)))
     check_outputs(jobs, suffixes)
     requests = [Request(job.source, focal_px, matrix) for job in jobs]
     if poses:
@@ -73,7 +76,7 @@ def predict(
 
         if any(job.is_video for job in jobs):
             raise InputError("--poses needs a folder of frames, not a video.")
-        requests = with_sources(requests, poses, comma_list(sources, int, "--sources"))
+        requests = with_sources(requests, user_path(poses), comma_list(sources, int, "--sources"))
 
     from monodepth_zoo.factory import create_model
     from monodepth_zoo.inference.jobs import run_jobs

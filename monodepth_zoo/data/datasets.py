@@ -12,6 +12,7 @@ from monodepth_zoo.data.nyu import read_nyu
 from monodepth_zoo.data.rendered import read_rendered
 from monodepth_zoo.data.sample import Sample
 from monodepth_zoo.errors import InputError, unknown_name
+from monodepth_zoo.files import user_path
 
 DATASETS = ("kitti", "ddad", "nyu", "make3d", "folder", "frames", "rendered")
 
@@ -51,7 +52,7 @@ def read_samples(selection: Selection, base: Path = Path()) -> list[Sample]:
         raise unknown_name("data set", selection.dataset, DATASETS)
     if selection.truth not in TRUTHS:
         raise unknown_name("truth", selection.truth, TRUTHS)
-    root = base / Path(selection.root).expanduser()
+    root = base / user_path(selection.root)
     if selection.dataset != "rendered" and not root.exists():
         raise InputError(f"The data folder {root} is missing.")
     samples = _read(selection, root)
@@ -63,7 +64,7 @@ def read_samples(selection: Selection, base: Path = Path()) -> list[Sample]:
 def _read(s: Selection, root: Path) -> list[Sample]:
     file = None
     if s.split:
-        file = Path(s.split).expanduser()
+        file = user_path(s.split)
         file = file if file.is_file() else root / file
     match s.dataset:
         case "kitti":

@@ -1,5 +1,6 @@
 """Point clouds: which pixels to keep, and the PLY file."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,16 @@ MIN_CONFIDENCE = 0.25
 
 def on_a_surface(depth: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
     """False at depth edges, where a smooth map would hang points in the air."""
+
+    def steep(axis: int, limit: float) -> np.ndarray:
+        change = np.diff(log_depth, axis=axis)
+        return np.abs(change, out=change) > limit
+
     with np.errstate(divide="ignore", invalid="ignore"):
         log_depth = np.log(depth)
-        steep_down = np.abs(np.diff(log_depth, axis=0)) > MAX_SLOPE / intrinsics[1, 1]
+        steep_down = steep(0, MAX_SLOPE / float(intrinsics[1, 1]))
         # Across the image nothing as flat as a road needs sparing, so the limit is tighter.
-        steep_across = np.abs(np.diff(log_depth, axis=1)) > MAX_SLOPE / 3 / intrinsics[0, 0]
+        steep_across = steep(1, MAX_SLOPE / 3 / float(intrinsics[0, 0]))
     edge = np.zeros(depth.shape, bool)
     edge[1:] |= steep_down
     edge[:-1] |= steep_down
@@ -25,20 +31,21 @@ def on_a_surface(depth: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
     return ~edge
 
 
-def write_ply(path: Path, points: np.ndarray, colours: np.ndarray, note: str) -> None:
-    """Write float32 points [N, 3] and uint8 colours [N, 3] as binary PLY."""
-    vertices = np.empty(len(points), [("position", "<f4", 3), ("colour", "u1", 3)])
-    vertices["position"], vertices["colour"] = points, colours
+def write_ply(path: Path, count: int, parts: Iterable[tuple[np.ndarray, np.ndarray]], note: str) -> None:
+    """Write binary PLY from `count` points in all, in pairs of float32 [N, 3] and uint8 colours."""
     header = [
         "ply",
         "format binary_little_endian 1.0",
         f"comment {note}",
         "comment x right, y down, z forward",
-        f"element vertex {len(points)}",
+        f"element vertex {count}",
         *(f"property float {axis}" for axis in "xyz"),
         *(f"property uchar {channel}" for channel in ("red", "green", "blue")),
         "end_header\n",
     ]
     with path.open("wb") as file:
         file.write("\n".join(header).encode("ascii"))
-        vertices.tofile(file)
+        for points, colours in parts:
+            vertices = np.empty(len(points), [("position", "<f4", 3), ("colour", "u1", 3)])
+            vertices["position"], vertices["colour"] = points, colours
+            vertices.tofile(file)

@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
-from urllib.parse import urlsplit
-
-from PIL import Image
 
 from monodepth_zoo.errors import InputError
-from monodepth_zoo.files import is_url
+from monodepth_zoo.files import is_url, user_path
 from monodepth_zoo.inference.images import SUFFIXES
-from monodepth_zoo.inference.result import NOTES
+from monodepth_zoo.inference.result import is_result
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv"})
 
@@ -39,7 +36,7 @@ class Job:
         return self.output(suffix) / "times.txt" if self.is_video and suffix != "jpg" else self.output(suffix)
 
     def is_done(self, formats: Sequence[str]) -> bool:
-        return all(self.last_output(suffix).exists() for suffix in formats)
+        return all(os.path.exists(self.last_output(suffix)) for suffix in formats)  # noqa: PTH110
 
 
 def natural_order(path: Path) -> list[tuple[str, float]]:
@@ -68,7 +65,8 @@ def _walk(folder: Path, out: Path) -> list[Path]:
         subfolders[:] = sorted(
             s for s in subfolders if not s.startswith(".") and Path(parent, s).resolve() not in visited
         )
-        found += _wanted(Path(parent), names, SUFFIXES | VIDEO_SUFFIXES)
+        files = _wanted(Path(parent), names, SUFFIXES | VIDEO_SUFFIXES)
+        found += [file for file in files if not is_result(file)]
     if not found:
         raise InputError(f"{folder} holds no pictures or videos.")
     return found
@@ -79,7 +77,9 @@ def plan_jobs(inputs: Sequence[str], out: Path) -> list[Job]:
 
     `a.jpg` gives `a.npy`, unless it has a sibling such as `a.png`: then it gives `a.jpg.npy`.
     """
-    paths = [Path(os.path.abspath(Path(text).expanduser())) for text in inputs if not is_url(text)]  # noqa: PTH100
+    if not all(inputs):
+        raise InputError("An input's name is empty.")
+    paths = [Path(os.path.abspath(user_path(text))) for text in inputs if not is_url(text)]  # noqa: PTH100
     files = [file for path in paths for file in (_walk(path, out) if path.is_dir() else [path])]
     stems: dict[Path | str, Path] = {}
     if files:
@@ -89,7 +89,9 @@ def plan_jobs(inputs: Sequence[str], out: Path) -> list[Job]:
             shared = siblings(file.parent)[file.stem.casefold()] > 1
             stems[file] = (file if shared else file.with_suffix("")).relative_to(root)
     for url in filter(is_url, inputs):
-        stems[url] = Path(re.sub(r"[^\w-]", "_", PurePosixPath(urlsplit(url).path).stem)[:100] or "image")
+        stems[url] = Path(
+            re.sub(r"[^\w-]", "_", PurePosixPath(re.split("[?#]", url)[0]).stem)[:100] or "image"
+        )
     jobs, taken = [], set()
     for source, stem in stems.items():
         name, copy = str(stem), 1
@@ -104,31 +106,21 @@ def plan_jobs(inputs: Sequence[str], out: Path) -> list[Job]:
 def _count_stems(folder: Path, out: Path) -> Counter[str]:
     files = _wanted(folder, [file.name for file in folder.glob("*")], SUFFIXES | VIDEO_SUFFIXES)
     if folder.resolve() == out.resolve():  # Earlier outputs are no siblings.
-        files = [file for file in files if not is_depth_picture(file)]
+        files = [file for file in files if not is_result(file)]
     return Counter(file.stem.casefold() for file in files)
 
 
-def is_depth_picture(path: Path) -> bool:
-    """Whether `DepthResult.save` wrote this JPEG or PNG."""
-    try:
-        with Image.open(path, formats=("JPEG", "PNG")) as image:
-            note = image.info.get("Description") or image.info.get("comment", b"").decode("latin-1")
-    except (OSError, ValueError, AttributeError, Image.DecompressionBombError):
-        return False
-    return note.startswith(tuple(NOTES.values()))
-
-
 def check_replaceable(path: Path) -> None:
-    if path.suffix.lower() in SUFFIXES and path.is_file() and not is_depth_picture(path):
+    if path.suffix.lower() not in VIDEO_SUFFIXES and os.path.isfile(path) and not is_result(path):  # noqa: PTH113
         raise InputError(
-            f"The output {path} would replace a picture that is not a depth map. Choose another --out."
+            f"The output {path} would replace a file that is not a result. Choose another --out."
         )
 
 
 def check_outputs(jobs: Sequence[Job], formats: Sequence[str]) -> None:
-    """Refuse, before anything is written, to replace an input or any other picture that is not ours."""
+    """Refuse, before anything is written, to replace an input or any other file that is not a result."""
     inputs = {job.source.resolve() for job in jobs if isinstance(job.source, Path)}
     for path in (job.output(suffix) for job in jobs for suffix in formats):
-        if path.resolve() in inputs:
+        if Path(os.path.realpath(path)) in inputs:
             raise InputError(f"The output {path} would replace an input. Choose another --out.")
         check_replaceable(path)

@@ -3,15 +3,18 @@
 import io
 import math
 import os
+import threading
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from monodepth_zoo.errors import InputError, ZooError, require
-from monodepth_zoo.files import download, is_url
+from monodepth_zoo.files import download, is_url, user_path
 
 ImageInput = Any  # A path, URL, PIL image, H×W×3 array or 3×H×W tensor.
 
@@ -25,6 +28,12 @@ SUFFIXES = frozenset(
     for suffix in "jpg jpeg jfif png bmp gif ppm pgm webp tif tiff avif heic heif".split()  # noqa: SIM905
 )
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
+_OPENING = threading.Lock()  # Warning filters are shared among threads.
+_UPRIGHTING = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT, 3: Image.Transpose.ROTATE_180, 4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE, 6: Image.Transpose.ROTATE_270, 7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}  # fmt: skip
 _FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
 
 
@@ -32,6 +41,7 @@ _FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
 class Picture:
     image: Image.Image
     exif_focal_px: float | None = None
+    origin: Path | str | None = None  # The file or URL that it came from.
 
     @property
     def size(self) -> tuple[int, int]:
@@ -52,21 +62,22 @@ def load_picture(source: ImageInput) -> Picture:
     try:
         if isinstance(source, Image.Image):
             check_size(source.height, source.width)
-            return _from_pil(source.copy())  # The caller may go on to change theirs.
+            # A copy, since the caller may go on to change theirs.
+            return _from_pil(source.copy(), getattr(source, "filename", None))
         with _open(source) as file:
-            return _from_pil(_identify(file))
+            return _from_pil(_identify(file), source)
     except UnidentifiedImageError as error:
         raise InputError(f"Cannot read {source}: it is not an image in a supported format.") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"Cannot read {source}: it is past the limit of {MAX_PIXELS:,} pixels.") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         reason = error if isinstance(error, ZooError) else getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {source}: {str(reason).strip().rstrip('.')}.") from error
+        raise InputError(f"Cannot read {source}: {str(reason).strip().rstrip('.')}.") from None
 
 
 def _open(source: str | os.PathLike[str]) -> IO[bytes]:
     if not is_url(source):
-        return Path(source).expanduser().open("rb")
+        return user_path(source).open("rb")
     buffer = io.BytesIO()
     download(str(source), buffer, MAX_DOWNLOAD_BYTES)
     buffer.seek(0)
@@ -78,9 +89,15 @@ def _identify(file: IO[bytes]) -> Image.Image:
     if file.read(12)[4:] in _HEIC_BRANDS:
         require("pillow_heif", "heic").register_heif_opener()
         formats = ("HEIF", "AVIF")
-    image = Image.open(file, formats=formats)
+    image = open_lazily(file, formats)
     check_size(image.height, image.width)
     return image
+
+
+def open_lazily(file: Path | IO[bytes], formats: tuple[str, ...]) -> Image.Image:
+    """An image whose pixels are not decoded yet. Pillow's warning of its size is left to `check_size`."""
+    with _OPENING, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        return Image.open(file, formats=formats)
 
 
 def check_size(height: int, width: int) -> None:
@@ -92,14 +109,21 @@ def check_size(height: int, width: int) -> None:
         )
 
 
-def _from_pil(image: Image.Image) -> Picture:
+def _from_pil(image: Image.Image, origin: Any) -> Picture:
     image.load()
-    focal_35mm = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
+    if origin and not is_url(origin):
+        origin = user_path(os.fsdecode(origin)).absolute()
+    turn = focal_35mm = None
+    with suppress(Exception):  # Damaged EXIF raises errors of any kind. Viewers show such a photo as it lies.
+        turn = _UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        focal_35mm = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
     focal_px = None
     if isinstance(focal_35mm, int) and focal_35mm > 0:
         focal_px = focal_35mm * math.hypot(*image.size) / _FULL_FRAME_DIAGONAL_MM
-    ImageOps.exif_transpose(image, in_place=True)
-    return Picture(_to_rgb(image), focal_px)
+    if turn is not None:
+        image = _to_rgb(image).transpose(turn)
+        image.info.clear()  # Or it would be turned again when it comes back in.
+    return Picture(_to_rgb(image), focal_px, origin or None)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -1,16 +1,13 @@
 """A user's images and cameras, checked and resized for a network."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from monodepth_zoo.errors import InputError
-from monodepth_zoo.files import PathLike, is_url
 from monodepth_zoo.geometry import cameras
 from monodepth_zoo.geometry.poses import checked_poses, relative
 from monodepth_zoo.inference.images import ImageInput, Picture, load_picture, resize
@@ -41,7 +38,6 @@ class NetworkView:
 @dataclass(frozen=True)
 class Prepared:
     picture: Picture
-    origin: PathLike | None
     intrinsics: np.ndarray | None  # In pixels of `picture`.
     target: NetworkView
     sources: list[NetworkView]
@@ -55,11 +51,8 @@ def prepare(request: Request, spec: ModelSpec, multi_view: bool) -> Prepared:
     pictures = [load_picture(image) for image in (request.image, *request.sources)]
     matrices = _intrinsics(request, pictures)
     target, *sources = (_for_network(*view, spec) for view in zip(pictures, matrices, strict=True))
-    origin = request.image if isinstance(request.image, str | os.PathLike) else None
-    if origin is not None and not is_url(origin):
-        origin = Path(origin).expanduser().absolute()
     return Prepared(
-        pictures[0], origin, matrices[0], target, sources, [relative(pose, poses[0]) for pose in poses[1:]]
+        pictures[0], matrices[0], target, sources, [relative(pose, poses[0]) for pose in poses[1:]]
     )
 
 

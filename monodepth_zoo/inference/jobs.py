@@ -8,15 +8,16 @@ from typing import Any
 
 from tqdm import tqdm
 
-from monodepth_zoo.errors import InputError, MissingExtraError
+from monodepth_zoo.errors import ZooError, redacted
 from monodepth_zoo.files import write_text
 from monodepth_zoo.inference import video
-from monodepth_zoo.inference.folders import Job
+from monodepth_zoo.inference.folders import Job, check_replaceable
 from monodepth_zoo.inference.inputs import Request
 from monodepth_zoo.inference.predict import run_many
-from monodepth_zoo.inference.result import DepthResult
+from monodepth_zoo.inference.result import DepthResult, is_result
 
 WRITERS = 2
+LARGE_PIXELS = 20_000_000  # Larger results are written before the next is made, to bound memory.
 
 
 def run_jobs(
@@ -30,32 +31,39 @@ def run_jobs(
         nonlocal failed
         failed += 1
         with bar.external_write_mode():
-            report(str(error) if str(request.image) in str(error) else f"{request.image}: {error}")
+            name = redacted(request.image)
+            report(str(error) if name in str(error) else f"{name}: {error}")
         bar.update()
 
-    pictures = [(job, request) for job, request in work if not job.is_video]
-    waiting = deque(job for job, _ in pictures)
+    waiting = deque((job, request) for job, request in work if not job.is_video)
+    writing: deque[tuple[Request, Future[None]]] = deque()
 
-    def skip(request: Request, error: InputError) -> None:
-        waiting.popleft()
-        fail(request, error)
+    def save(result: DepthResult, job: Job) -> None:
+        for suffix in formats:
+            result.save(job.output(suffix))
+
+    def finish_writing(keep: int) -> None:
+        while len(writing) > keep:
+            request, future = writing.popleft()
+            try:
+                future.result()
+                bar.update()
+            except OSError as error:
+                fail(request, error)
 
     with bar, ThreadPoolExecutor(WRITERS) as pool:
-        writing: deque[Future[Path]] = deque()
-        for result in run_many(model, (request for _, request in pictures), on_error=skip):
-            job = waiting.popleft()
-            writing.extend(pool.submit(result.save, job.output(suffix)) for suffix in formats)
-            while len(writing) > WRITERS:
-                writing.popleft().result()
-            bar.update()
-        for future in writing:
-            future.result()
+        requests = [request for _, request in waiting]
+        for result in run_many(model, requests, on_error=lambda _, error: fail(waiting.popleft()[1], error)):
+            job, request = waiting.popleft()
+            writing.append((request, pool.submit(save, result, job)))
+            finish_writing(keep=WRITERS if result.depth.size < LARGE_PIXELS else 0)
+        finish_writing(keep=0)
         for job, request in work:
             if job.is_video:
                 try:
                     _run_video(model, job, request, formats)
                     bar.update()
-                except (InputError, MissingExtraError) as error:
+                except (ZooError, OSError) as error:
                     fail(request, error)
     return failed
 
@@ -69,10 +77,15 @@ def _run_video(model: Any, job: Job, request: Request, formats: Sequence[str]) -
     def frames() -> Iterator[tuple[DepthResult, video.Timing]]:
         for result, timing in tqdm(video.predict_frames(*arguments), unit="frame", leave=False, disable=None):
             for suffix in per_frame:
-                result.save(job.output(suffix) / f"{len(times):06d}.{suffix}")
+                check_replaceable(path := job.output(suffix) / f"{len(times):06d}.{suffix}")
+                result.save(path)
             times.append(float(timing.start * timing.time_base))
             yield result, timing
 
+    for suffix in per_frame:  # An earlier run's frames, which may have been more.
+        job.last_output(suffix).unlink(missing_ok=True)
+        for path in filter(is_result, job.output(suffix).glob(f"[0-9]*.{suffix}")):
+            path.unlink()
     if "jpg" in formats:
         video.write_video(job.output("jpg"), frames(), video.probe_range(*arguments))
     else:

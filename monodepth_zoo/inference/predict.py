@@ -11,12 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from monodepth_zoo.errors import InputError
+from monodepth_zoo.errors import ZooError
 from monodepth_zoo.geometry import cameras
 from monodepth_zoo.inference.inputs import Prepared, Request, prepare
 from monodepth_zoo.inference.result import DepthResult
 
-ErrorHandler = Callable[[Request, InputError], None]
+ErrorHandler = Callable[[Request, ZooError], None]
 GPU_BATCH_SIZE = 8
 MAX_BATCH_PIXELS = 50_000_000  # Of the images as given, which wait in memory beside their results.
 
@@ -81,7 +81,7 @@ def _result(model: Any, item: Prepared, output: dict[str, Tensor], index: int) -
         image=item.picture.image,
         intrinsics=item.intrinsics if known or focal_px is None else cameras.centred(focal_px, size),
         sky_depth=model.spec.sky_depth * factor,
-        source=item.origin,
+        source=item.picture.origin,
     )
 
 
@@ -100,7 +100,7 @@ def run_many(
         if batch and (error or _layout(future.result()) != _layout(batch[0])):
             yield from run_batch(model, batch)
             batch = []
-        if on_error and isinstance(error, InputError):
+        if on_error and isinstance(error, ZooError):
             on_error(request, error)
             continue
         batch.append(future.result())

@@ -1,6 +1,7 @@
 """One image's depth, and the files that it can become."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,15 +10,34 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from monodepth_zoo.errors import InputError
-from monodepth_zoo.files import PathLike, atomic_path
+from monodepth_zoo.files import PathLike, atomic_path, user_path
 from monodepth_zoo.geometry import cameras
 from monodepth_zoo.inference import clouds
 from monodepth_zoo.inference.colours import ColourRange, colourise
+from monodepth_zoo.inference.images import open_lazily
 
 FORMATS = ("jpg", "png", "npy", "ply")
 ASSUMED_FIELD_OF_VIEW = 65.0  # Degrees across the longer side, about that of a phone's main camera.
 PNG_UNITS = 256
 NOTES = {True: "Depth in metres", False: "Depth up to scale (relative), not metres"}
+# A .npy file has no room for a note. A header of a length that NumPy would not choose marks a result.
+NPY_HEADER_BYTES = 246
+NPY_START = np.lib.format.magic(1, 0) + NPY_HEADER_BYTES.to_bytes(2, "little")
+BAND_ROWS = 256  # Points are made this many rows at a time, which bounds the memory for a large photo.
+
+
+def is_result(path: Path) -> bool:
+    """Whether `DepthResult.save` wrote this file."""
+    try:
+        if path.suffix.lower() in (".npy", ".ply"):
+            with path.open("rb") as file:
+                start = file.read(128)
+            return start.startswith(NPY_START) or any(note.encode() in start for note in NOTES.values())
+        with open_lazily(path, ("JPEG", "PNG")) as image:
+            note = image.info.get("Description") or image.info.get("comment", b"").decode("latin-1")
+    except (OSError, ValueError, AttributeError, Image.DecompressionBombError):
+        return False
+    return note.startswith(tuple(NOTES.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +82,18 @@ class DepthResult:
 
     def points(self, mask: np.ndarray | None = None) -> np.ndarray:
         """float32 [N, 3] in the camera's frame (x right, y down, z forward), for `mask` or `point_mask()`."""
-        rows, columns = np.nonzero(self.point_mask() if mask is None else mask)
-        return cameras.rays(self._camera(), rows, columns) * self.depth[rows, columns, None]
+        return np.concatenate(
+            [points for _, points in self._bands(self.point_mask() if mask is None else mask)]
+        )
+
+    def _bands(self, mask: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        for top in range(0, len(mask), BAND_ROWS):
+            band = slice(top, top + BAND_ROWS)
+            rows, columns = np.nonzero(mask[band])
+            yield (
+                band,
+                cameras.rays(self._camera(), top + rows, columns) * self.depth[band][rows, columns, None],
+            )
 
     def save(self, path: PathLike) -> Path:
         """Write `.jpg` (colours), `.png` (16-bit, depth × 256), `.npy` (float32) or `.ply` (points)."""
@@ -75,8 +105,7 @@ class DepthResult:
                 stored = np.rint(self.depth * PNG_UNITS).clip(self.depth > 0, 65535).astype(np.uint16)
                 self._save_picture(Image.fromarray(stored), partial, f"; stored value = depth x {PNG_UNITS}")
             elif suffix == ".npy":
-                with partial.open("wb") as file:
-                    np.save(file, self.depth)
+                self._save_array(partial)
             else:
                 self._save_ply(partial)
         return path
@@ -90,7 +119,7 @@ class DepthResult:
         return path
 
     def _target(self, path: PathLike, formats: tuple[str, ...]) -> tuple[Path, str]:
-        path = Path(path).expanduser()
+        path = user_path(path)
         suffix = path.suffix.lower().replace(".jpeg", ".jpg")
         if suffix[1:] not in formats:
             raise InputError(f"Cannot save {path}: the name must end in .{', .'.join(formats)}.")
@@ -116,7 +145,14 @@ class DepthResult:
         notes.add_text("Description", self.note + remark)
         picture.save(path, quality=92, comment=self.note, pnginfo=notes, compress_level=1)
 
+    def _save_array(self, path: Path) -> None:
+        header = repr({"descr": "<f4", "fortran_order": False, "shape": self.depth.shape}).encode()
+        with path.open("wb") as file:
+            file.write(NPY_START + header.ljust(NPY_HEADER_BYTES - 1) + b"\n")
+            self.depth.astype("<f4", copy=False).tofile(file)
+
     def _save_ply(self, path: Path) -> None:
         mask = self.point_mask()
-        colours = np.asarray(self.image or self.colorize())[mask]
-        clouds.write_ply(path, self.points(mask), colours, self.note)
+        colours = np.asarray(self.image or self.colorize())
+        parts = ((points, colours[band][mask[band]]) for band, points in self._bands(mask))
+        clouds.write_ply(path, np.count_nonzero(mask), parts, self.note)

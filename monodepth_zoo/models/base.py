@@ -11,10 +11,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from monodepth_zoo.errors import InputError
-from monodepth_zoo.files import PathLike
+from monodepth_zoo.files import PathLike, user_path
 from monodepth_zoo.inference import video
 from monodepth_zoo.inference.export import export_onnx
-from monodepth_zoo.inference.images import ImageInput
+from monodepth_zoo.inference.images import ImageInput, load_picture
 from monodepth_zoo.inference.inputs import Request, prepare
 from monodepth_zoo.inference.predict import run_batch, run_many
 from monodepth_zoo.inference.result import DepthResult
@@ -86,15 +86,13 @@ class DepthModel(nn.Module):
         self, path: PathLike, *, focal_px: float | None = None, intrinsics: Any = None
     ) -> Iterator[DepthResult]:
         """Steady depth for each frame of a video file, streamed. Frames are turned upright first."""
-        return (
-            result for result, _ in video.predict_frames(self, Path(path).expanduser(), focal_px, intrinsics)
-        )
+        return (result for result, _ in video.predict_frames(self, user_path(path), focal_px, intrinsics))
 
     def save_video(
         self, path: PathLike, out: PathLike, *, focal_px: float | None = None, intrinsics: Any = None
     ) -> Path:
         """Write `predict_video`'s depth as a colour video with the input's timing and one colour range."""
-        path, out = Path(path).expanduser(), Path(out).expanduser()
+        path, out = user_path(path), user_path(out)
         if out.resolve() == path.resolve():
             raise InputError(f"Cannot save {out}: that is the input video.")
         arguments = self, path, focal_px, intrinsics
@@ -103,13 +101,13 @@ class DepthModel(nn.Module):
 
     def export_onnx(self, path: PathLike, size: tuple[int, int] | None = None) -> Path:
         """Write a single-image model as ONNX, for inputs of `size` (height, width) or `spec.input_size`."""
-        path = Path(path).expanduser()
+        path = user_path(path)
         export_onnx(self, path, size)
         return path
 
     def save_pretrained(self, folder: PathLike) -> Path:
         """Write every tensor, a config and a model card. `create_model("local-dir:...")` loads them."""
-        folder = Path(folder).expanduser()
+        folder = user_path(folder)
         save_model(self, folder)
         return folder
 
@@ -129,7 +127,9 @@ def _snapshot(image: ImageInput) -> ImageInput:
     """A camera's loop may refill its buffer while this image still waits to be prepared."""
     if isinstance(image, Tensor):
         return image.detach().clone()
-    return image.copy() if isinstance(image, np.ndarray | Image.Image) else image
+    if isinstance(image, Image.Image):
+        return load_picture(image)
+    return image.copy() if isinstance(image, np.ndarray) else image
 
 
 def whole_numbers(name: str, values: Any, count: int, largest: int, smallest: int = 1) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from monodepth_zoo.errors import InputError
 from monodepth_zoo.evaluation.evaluate import samples_for
 from monodepth_zoo.evaluation.protocols import default_protocol
+from monodepth_zoo.files import user_path
 from monodepth_zoo.training import run_folder
 from monodepth_zoo.training.batches import Batches
 from monodepth_zoo.training.corpus import gather
@@ -43,6 +44,7 @@ def train(
         workers: Processes that prepare batches; by default none on a CPU and up to eight for a GPU.
         precision: `no`, `bf16`, `fp16`, or `auto` for the fastest that the hardware has.
     """
+    out, data_root = user_path(out), user_path(data_root)
     deadline = time.monotonic() + 60 * minutes
     accelerator = _accelerator(precision)
     leader = accelerator.is_main_process

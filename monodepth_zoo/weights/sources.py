@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from monodepth_zoo.errors import CheckpointError
-from monodepth_zoo.files import PathLike, atomic_path, cache_folder, download, is_url, sha256
+from monodepth_zoo.files import PathLike, atomic_path, cache_folder, download, is_url, sha256, user_path
 from monodepth_zoo.weights import hub, manifest
 from monodepth_zoo.weights.checkpoint import WEIGHTS_FILE, read_tensors
 from monodepth_zoo.weights.manifest import Backbone, ModelInfo
@@ -33,12 +33,7 @@ def locate(info: ModelInfo, user_source: PathLike | None = None) -> Path:
     """The file from the first source that has one. A source that is broken is an error, not a miss."""
     named = user_source or os.environ.get(ENVIRONMENT_VARIABLE)
     places = [os.fspath(place) for place in (named, manifest.PACKAGED_FILES, *info.sources) if place]
-    if (
-        named
-        and not is_url(named)
-        and not places[0].startswith(hub.PREFIX)
-        and not Path(named).expanduser().exists()
-    ):
+    if named and not is_url(named) and not places[0].startswith(hub.PREFIX) and not user_path(named).exists():
         raise CheckpointError(f"The weights folder {named} is missing.")
     for place in places:
         if path := _look_in(place, info):
@@ -48,13 +43,15 @@ def locate(info: ModelInfo, user_source: PathLike | None = None) -> Path:
 
 def _look_in(place: str, info: ModelInfo) -> Path | None:
     if is_url(place):
-        return _download(
-            place if place.endswith(".safetensors") else f"{place.rstrip('/')}/{info.file}", info
-        )
+        address, mark, query = place.partition("?")
+        address = address if address.endswith(".safetensors") else f"{address.rstrip('/')}/{info.file}"
+        return _download(address + mark + query, info)
     if place.startswith(hub.PREFIX):
         repo, revision = hub.split_name(place)
         return hub.download_weights(repo, info.file, revision, info.sha256)
-    path = Path(place).expanduser()
+    path = user_path(place)
+    if (path / WEIGHTS_FILE).is_file() and not (path / info.file).exists():
+        raise CheckpointError(f'{place} holds a saved model. Load it by the name "local-dir:{place}".')
     path = path / info.file if path.is_dir() else path
     return path if path.is_file() else None
 
@@ -68,7 +65,7 @@ def _download(url: str, info: ModelInfo) -> Path:
             with partial.open("wb") as file:
                 download(url, file, info.size)
         except OSError as error:
-            raise CheckpointError(f"Cannot download {url}: {error}.") from error
+            raise CheckpointError(f"Cannot download {url}: {error}.") from None
         if sha256(partial) != info.sha256:
             raise CheckpointError(f"{url} is cut off or altered: its SHA-256 is not the manifest's.")
     return cached

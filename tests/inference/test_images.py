@@ -6,8 +6,8 @@ import numpy as np
 import pillow_heif
 import pytest
 import torch
-from PIL import ExifTags, Image
-from support import answering, relative_gap
+from PIL import ExifTags, Image, ImageOps
+from support import QuietHandler, answering, relative_gap
 
 from monodepth_zoo import InputError
 from monodepth_zoo.inference.images import load_picture
@@ -68,6 +68,42 @@ def test_exif_rotation_is_applied(street, tmp_path, suffix):
     street.rotate(90, expand=True).save(path := tmp_path / f"a.{suffix}", exif=exif)
     assert np.abs(pixels(path) - np.asarray(street)).mean() < 4
     assert np.array_equal(pixels(Image.open(path)), pixels(path))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_damaged_exif_never_stops_a_photo(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Make] = 6, "Camera"
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 50
+    for at in range(14, len(whole := exif.tobytes())):
+        for value in (2, 5, 255):
+            Image.new("RGB", (8, 4)).save(
+                path := tmp_path / "a.jpg", exif=whole[:at] + bytes([value]) + whole[at + 1 :]
+            )
+            assert sorted(load_picture(path).size) == [4, 8]
+
+
+def test_an_upright_picture_is_not_turned_twice(street, tmp_path):
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
+        street.save(path := tmp_path / "a.png", exif=exif, compress_level=0)
+        expected = np.asarray(ImageOps.exif_transpose(Image.open(path)))
+        assert np.array_equal(pixels(load_picture(path).image), expected)
+
+
+def test_a_redirects_body_is_not_read_and_secrets_are_not_shown(serve, street):
+    target = serve(answering(encoded(street, "PNG")))
+
+    class Redirect(QuietHandler):
+        def do_GET(self):  # The body that it promises never comes.
+            self.reply(status=302, length=1 << 40, Location=target)
+            self.rfile.read(1)
+
+    assert np.array_equal(pixels(serve(Redirect) + "/a.png"), street)
+    with pytest.raises(InputError, match="404") as caught:
+        load_picture(serve(answering(status=404)).replace("//", "//me:secret@") + "/a.png?key=secret")
+    assert "secret" not in str(caught.value)
 
 
 def test_an_exif_focal_length_shapes_points_but_claims_no_metres(tiny, tmp_path):

@@ -63,12 +63,20 @@ def test_saving_refuses_the_input_and_unknown_formats(tiny, street, tmp_path):
     for path, message in ((photo, "the input image"), (tmp_path / "a.exr", "must end in .jpg")):
         with pytest.raises(InputError, match=message):
             result.save(path)
+    with pytest.raises(InputError, match="the input image"):
+        next(tiny.predict_many([Image.open(photo)])).save(photo)
     assert photo.read_bytes() == before
+
+
+def test_points_of_a_tall_image_follow_its_rows():
+    camera = np.array([[500.0, 0, 2], [0, 500, 300], [0, 0, 1]])
+    points = DepthResult(np.full((600, 5), 10, np.float32), intrinsics=camera).points()
+    assert points[::5, 1] == pytest.approx((np.arange(600) - 300) / 50, abs=1e-5)
 
 
 def test_a_failed_save_keeps_the_old_file(exact, tmp_path, monkeypatch):
     before = (path := exact.save(tmp_path / "out/a.npy")).read_bytes()
-    monkeypatch.setattr(np, "save", lambda file, array: (file.write(b"half"), 1 / 0))
+    monkeypatch.setattr(DepthResult, "_save_array", lambda self, path: (path.write_bytes(b"half"), 1 / 0))
     with pytest.raises(ZeroDivisionError):
         exact.save(path)
     assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before

@@ -73,6 +73,8 @@ def test_the_command_writes_frames_and_resumes(cli, tiny, frames, tmp_path):
     assert np.load(out / "drive.npy-frames/000004.npy").shape == (45, 151)
     assert np.loadtxt(out / "drive.npy-frames/times.txt") * 1000 == pytest.approx(TIMES_MS)
     assert "0 done, 1 skipped" in cli(*command, "--skip-existing")[1]
+    write_clip(clip, frames[:2])
+    assert cli(*command)[0] == 0 and len(list((out / "drive.npy-frames").glob("*.npy"))) == 2
 
 
 def test_bad_videos_are_named_and_nothing_is_lost(tiny, frames, tmp_path):

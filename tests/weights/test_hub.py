@@ -70,6 +70,23 @@ def test_a_missing_or_oversized_model_is_one_line(hub, tiny, monkeypatch):
         zoo.create_model(tiny.push_to_hub("me/depth"))
 
 
+def test_what_belongs_to_others_is_left_alone(hub, tiny, tmp_path):
+    hub.commits["me/depth", "main"] = hub.commits["me/depth", "a" * 40] = (
+        "a" * 40,
+        {"config.json": b"{}", "README.md": b"Mine"},
+    )
+    with pytest.raises(zoo.CheckpointError, match="not a monodepth-zoo config"):
+        zoo.create_model("hf-hub:me/depth")
+    assert [path.read_bytes() for path in (tmp_path / "hub").rglob("config.json")] == [b"{}"]
+    tiny.push_to_hub("me/depth", token="hf_other\n")
+    assert hub.commits["me/depth", "main"][1].keys() == {"config.json", "model.safetensors"}
+    (tmp_path / "model.safetensors").write_bytes(b"Theirs")
+    with pytest.raises(zoo.InputError, match="belongs to something else"):
+        tiny.save_pretrained(tmp_path)
+    with pytest.raises(zoo.CheckpointError, match="local-dir:"):
+        zoo.create_model("ift-bilateral-kitti", pretrained=True, weights=tmp_path)
+
+
 def test_two_processes_download_at_once(hub, tiny):
     name = tiny.push_to_hub("me/depth")
     script = f"import monodepth_zoo as z; print(z.create_model({name!r}).decoder.top.bias.tolist())"
