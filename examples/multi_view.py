@@ -1,4 +1,4 @@
-"""Depth from three frames of a rendered drive, with a fusion model such as train_fusion.py leaves."""
+"""Depth from three frames of a rendered drive, with a fusion model."""
 
 import argparse
 
@@ -8,10 +8,10 @@ import monodepth_zoo as zoo
 from monodepth_zoo.data.rendered import Shot
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--model", default="local-dir:runs/fusion")
+parser.add_argument("--model", default="depthmamba-fusion-kitti", help="or local-dir:runs/fusion")
 model = zoo.create_model(parser.parse_args().model, pretrained=True)
 
-now, before, after = (Shot(seed=1000, frame=frame) for frame in (0, -1, 1))
+now, before, after = (Shot(seed=7, frame=frame) for frame in (0, -1, 1))
 alone = model.predict(now.image(), intrinsics=now.intrinsics)
 fused = model.predict(
     now.image(),

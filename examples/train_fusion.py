@@ -1,4 +1,4 @@
-"""Train Depth-Mamba on rendered drives. multi_view.py then uses the result."""
+"""Train Depth-Mamba on rendered drives. multi_view.py can then use the result."""
 
 import argparse
 from pathlib import Path

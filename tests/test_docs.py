@@ -75,7 +75,11 @@ def test_links_lead_somewhere():
 EXAMPLES = {
     "depth/example.ply": ["predict.py"],
     "runs/single-image/model.safetensors": ["train_single_image.py --small"],
-    "depth/fused.ply": ["train_fusion.py --small", "multi_view.py"],
+    "depth/fused.ply": [
+        "train_fusion.py --small",
+        "multi_view.py --model local-dir:runs/fusion",
+        "multi_view.py",
+    ],
     "depth/fine-tuned.mp4": ["fine_tune_video.py drive.mp4 --focal-px 93 --small"],
     "depth/small-net.jpg": ["add_model.py --small"],
 }

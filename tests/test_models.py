@@ -1,5 +1,8 @@
 """One sweep over the registry: a model is tested by being registered."""
 
+import ctypes
+import platform
+
 import numpy as np
 import pytest
 import torch
@@ -46,6 +49,24 @@ def test_every_trainable_weight_gets_a_gradient(model):
         for name, grad in zip(weights, gradients, strict=True)
         if grad is None or not grad.isfinite().all()
     ] == []
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's mallopt")
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="needs a CPU with bf16")
+def test_bf16_gradients_read_no_uninitialised_memory():
+    model, images = zoo.create_model("depthmamba-fusion-kitti").train(), torch.rand(2, 3, 144, 320)
+    cameras = torch.tensor([[300.0, 0, 80], [0, 300, 48], [0, 0, 1]]).expand(2, 2, 3, 3)
+    motion = torch.eye(4).repeat(2, 1, 1, 1)
+    motion[..., 2, 3] = 2
+    mallopt, perturb = ctypes.CDLL(None).mallopt, -6
+    mallopt(perturb, 256)  # Fills fresh memory with NaN.
+    try:
+        with torch.autocast("cpu", torch.bfloat16):
+            output = model(images, [images], cameras, motion)
+        sum(value.float().mean() for value in output.values()).backward()
+    finally:
+        mallopt(perturb, 0)
+    assert [name for name, weight in model.named_parameters() if not weight.grad.isfinite().all()] == []
 
 
 def test_a_saved_model_predicts_the_same(model, street, tmp_path):

@@ -73,15 +73,30 @@ def _score(channels: int) -> nn.Module:
     return layer
 
 
+class Patch(nn.Conv2d):
+    """A dilated 3×3 filter for each channel.
+
+    It runs as a full convolution with diagonal weights: in bf16 on a CPU, the grouped one's weight gradient
+    reads uninitialised memory, and now and then becomes NaN.
+    """
+
+    def __init__(self, dilation: int) -> None:
+        super().__init__(WIDTH, WIDTH, 3, padding=dilation, dilation=dilation, groups=WIDTH)
+
+    def forward(self, input: Tensor) -> Tensor:
+        diagonal = (
+            self.weight * torch.eye(WIDTH, device=input.device, dtype=self.weight.dtype)[..., None, None]
+        )
+        return F.conv2d(input, diagonal, self.bias, 1, self.padding, self.dilation)
+
+
 class MultiScaleAttention(nn.Module):
     """Pools each plane's cues over patches of three sizes, and lets each cell weigh them."""
 
     def __init__(self) -> None:
         super().__init__()
         self.embed = nn.Conv3d(CUES, WIDTH, 1)
-        self.patches = nn.ModuleList(
-            nn.Conv2d(WIDTH, WIDTH, 3, padding=d, dilation=d, groups=WIDTH) for d in (1, 2, 3)
-        )
+        self.patches = nn.ModuleList(map(Patch, (1, 2, 3)))
         self.choose = nn.Conv2d(WIDTH, len(self.patches), 1)
 
     def forward(self, cues: Tensor) -> Tensor:

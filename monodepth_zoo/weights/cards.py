@@ -43,7 +43,7 @@ def overview(entries: Iterable[ModelInfo]) -> str:
         (
             f"`{info.name}`", info.summary, f"{info.parameters / 1e6:.1f}M", f"{info.size / 2**20:.1f} MiB",
             _output(info.spec), _score(first.scores, "abs_rel"), _score(first.scores, "unscaled_abs_rel"),
-            f"{first.frames} {first.protocol.upper()} frames",
+            f"{first.frames} frames, `{first.protocol}`",
         )
         for info in entries
         for first in info.metrics[:1]

@@ -1,6 +1,8 @@
 import av
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 from PIL import Image
 from support import relative_gap, write_clip
 
@@ -55,6 +57,31 @@ def test_steadying_damps_flicker_and_leaves_no_trail():
     before, after = (np.abs(np.diff(np.log(depth[:, 80, 100]))).mean() for depth in (flickering, steady))
     assert after < 0.4 * before
     assert relative_gap(steady / steady[:, 80:81, 100:101], truths / 20).max() < 0.01
+
+
+def flicker(pictures):
+    """The mean absolute second difference over time of the brightness of 3×10 regions."""
+    return (
+        F.adaptive_avg_pool2d(torch.tensor(np.array(pictures, float)), (3, 10)).diff(n=2, dim=0).abs().mean()
+    )
+
+
+def test_a_drive_flickers_half_as_much_as_frames_coloured_alone_and_stays_true(ift, tmp_path):
+    shots = [Shot(7, frame, traffic=True) for frame in range(24)]
+    clip, focal_px = (
+        write_clip(tmp_path / "in.mp4", [shot.image() for shot in shots]),
+        shots[0].intrinsics[0, 0],
+    )
+    steady = list(ift.predict_video(clip, focal_px=focal_px))
+    alone = [ift.predict(result.image, focal_px=focal_px) for result in steady]
+    written = decoded(ift.save_video(clip, tmp_path / "out.mp4", focal_px=focal_px))
+    before, after = flicker([r.colorize().convert("L") for r in alone]), flicker([p for _, p in written])
+    truths = np.array([shot.depth() for shot in shots])
+    errors = [
+        relative_gap(np.array([r.depth for r in rs]), truths)[truths < 80].mean() for rs in (alone, steady)
+    ]
+    print(f"flicker {before:.2f} to {after:.2f}, AbsRel {errors[0]:.3f} to {errors[1]:.3f}")
+    assert after <= before / 2 and errors[1] < errors[0] + 0.01
 
 
 def test_the_command_writes_frames_and_resumes(cli, tiny, frames, tmp_path):

@@ -8,6 +8,10 @@ import pytest
 from support import ROOT
 
 import monodepth_zoo as zoo
+from monodepth_zoo.data.datasets import Selection
+from monodepth_zoo.evaluation.evaluate import samples_for
+from monodepth_zoo.evaluation.pose_noise import evaluate_pose_noise
+from monodepth_zoo.evaluation.protocols import PROTOCOLS
 from monodepth_zoo.training.recipe import load_recipe
 from monodepth_zoo.training.release import measure, with_generated_parts
 from monodepth_zoo.weights import manifest
@@ -49,6 +53,19 @@ def test_the_recorded_scores_are_what_the_file_scores(name, data):
 def test_accuracy_does_not_fall_below_its_floor(name, bound):
     first = zoo.model_info(name).metrics[0]
     assert (first.split, first.frames) == ("splits/val.txt", 32) and first.scores["abs_rel"] <= bound
+
+
+def test_sources_help_and_wrong_poses_do_no_harm(data):
+    model, protocol = (
+        zoo.create_model("depthmamba-fusion-kitti", pretrained=True),
+        PROTOCOLS["kitti-multiview"],
+    )
+    frames = Selection(dataset="kitti", root="kitti", split="splits/val_multiview.txt")
+    report = evaluate_pose_noise(model, samples_for(frames, protocol, True, data), protocol)
+    assert report.single_view <= 0.17 and report.abs_rel["0.0%"] <= min(0.12, 0.85 * report.single_view)
+    assert max(report.abs_rel.values()) <= 1.05 * report.single_view
+    scores = model.info.metrics[0].scores
+    assert scores["abs_rel_confident"] <= scores["abs_rel_unconfident"] / 2
 
 
 def test_no_shipped_recipe_trains_on_a_validation_split():
