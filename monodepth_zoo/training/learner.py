@@ -42,19 +42,20 @@ class Learner:
         self.average = (
             {name: p.detach().clone() for name, p in self.weights.items()} if recipe.average else {}
         )
-        groups: dict[tuple[bool, bool, bool], list[Tensor]] = {}
+        shares = {"model.encoder.": recipe.encoder_rate, "pose.": recipe.pose_rate}
+        groups: dict[tuple[float, bool, bool], list[Tensor]] = {}
         for name, parameter in self.weights.items():
+            share = next((share for part, share in shares.items() if name.startswith(part)), 1.0)
             decays = name.endswith("weight") and parameter.ndim > 1
-            kind = name.startswith("model.encoder."), decays, decays and name.startswith("model.")
-            groups.setdefault(kind, []).append(parameter)
+            groups.setdefault((share, decays, decays and name.startswith("model.")), []).append(parameter)
         settings = [
             {
                 "params": parameters,
-                "peak": recipe.learning_rate * (recipe.encoder_rate if in_encoder else 1),
+                "peak": recipe.learning_rate * share,
                 "weight_decay": recipe.weight_decay * decays,
                 "matrices": matrices,
             }
-            for (in_encoder, decays, matrices), parameters in groups.items()
+            for (share, decays, matrices), parameters in groups.items()
         ]
         dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
         optimizer = (

@@ -80,6 +80,7 @@ class SelfSupervised(_Section):
     crop_shuffle: NonNegativeFloat = 1.0
     mirror: NonNegativeFloat = 1.0
     pose_pretrained: bool = True
+    alignment_steps: Annotated[int, Field(ge=0)] = 0
     pose_shrink: PositiveInt = 1
 
 
@@ -103,6 +104,7 @@ class Recipe(_Section):
     optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 1e-4
     encoder_rate: PositiveFloat = 1.0
+    pose_rate: PositiveFloat = 1.0
     schedule: Literal["one-cycle", "step", "plateau-decay"] = "one-cycle"
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = None

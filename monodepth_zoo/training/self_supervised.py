@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from monodepth_zoo.geometry.alignment import missing_turn
 from monodepth_zoo.geometry.warping import pose_from_vector, projection, warp
 from monodepth_zoo.models.base import DepthModel
 from monodepth_zoo.models.bilateral import normalise, upsample
@@ -67,7 +68,8 @@ class SelfSupervisedObjective(nn.Module):
             for name, draws in zip(weights, batch.draws.split(3, 1), strict=False)
         ]
         output = self.model(torch.cat([images, *(altered for altered, _ in copies)]))
-        poses = self._poses(batch)
+        depth, *altered_depths = output["depth"].split(len(images))
+        poses = self._poses(batch, depth * batch.focal_factor)
 
         with torch.autocast(images.device.type, enabled=False):
             target, *sources = batch.plain_images.unbind(1)
@@ -82,7 +84,6 @@ class SelfSupervisedObjective(nn.Module):
                     depth * batch.focal_factor, target, sources, to_sources, unwarped, settings.ssim
                 )
 
-            depth, *altered_depths = output["depth"].split(len(images))
             levels = [
                 depth,
                 *(
@@ -112,7 +113,7 @@ class SelfSupervisedObjective(nn.Module):
                 )
         return losses, depth * batch.focal_factor
 
-    def _poses(self, batch: Batch) -> Tensor:
+    def _poses(self, batch: Batch, depth: Tensor) -> Tensor:
         if not self.unposed:
             return batch.source_from_target
         views = F.avg_pool3d(batch.images, (1, self.settings.pose_shrink, self.settings.pose_shrink)).unbind(
@@ -126,6 +127,12 @@ class SelfSupervisedObjective(nn.Module):
         poses = list(batch.source_from_target.unbind(1))
         for (index, offset), estimate in zip(self.unposed.items(), estimates, strict=True):
             estimate = estimate if offset > 0 else torch.linalg.inv(estimate)
+            if steps := self.settings.alignment_steps:
+                pair, cameras = batch.plain_images[:, [0, 1 + index]], batch.intrinsics[:, [0, 1 + index]]
+                with torch.autocast(depth.device.type, enabled=False):
+                    estimate = estimate @ missing_turn(
+                        pair[:, 0], pair[:, 1], depth, cameras, estimate, steps
+                    )
             poses[index] = poses[index].where(batch.posed[:, index, None, None], estimate)
         return torch.stack(poses, dim=1)
 

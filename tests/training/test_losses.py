@@ -4,6 +4,7 @@ import torch
 
 from monodepth_zoo import ModelSpec
 from monodepth_zoo.data.rendered import Shot, read_rendered
+from monodepth_zoo.geometry.alignment import missing_turn
 from monodepth_zoo.geometry.warping import pose_from_vector, projection
 from monodepth_zoo.inference.predict import to_tensor
 from monodepth_zoo.training import distillation, labels
@@ -60,6 +61,16 @@ def test_each_augmentation_undone_returns_the_true_depth(alter):
     assert covered.float().mean((1, 2, 3)).tolist() == pytest.approx(
         (zoom.flatten() ** -2).tolist(), abs=0.01
     )
+
+
+@pytest.mark.parametrize("source", [0, 1])
+def test_alignment_undoes_a_wrong_turn(source):
+    batch = example(zoom=0.7)
+    views, truth = batch.plain_images, batch.source_from_target[:, source]
+    cameras = batch.intrinsics[:, [0, 1 + source]]
+    wrong = truth @ pose_from_vector(torch.tensor([[0.01, -0.03, 0.01, 0, 0, 0]]))
+    turn = missing_turn(views[:, 0], views[:, 1 + source], batch.depth, cameras, wrong, 4)
+    assert (wrong @ turn - truth).abs().max() < 2e-3
 
 
 def test_log_error_ignores_unknowns_caps_sky_and_frees_relative_scale():
