@@ -17,7 +17,8 @@ from monodepth_zoo.evaluation.metrics import Scores, mean_scores
 from monodepth_zoo.evaluation.protocols import Protocol
 from monodepth_zoo.geometry import cameras
 from monodepth_zoo.inference.inputs import Request
-from monodepth_zoo.inference.predict import run_many
+from monodepth_zoo.inference.predict import in_background, run_many
+from monodepth_zoo.inference.result import DepthResult
 from monodepth_zoo.models.base import DepthModel
 
 
@@ -68,26 +69,30 @@ def evaluate(model: DepthModel, samples: Sequence[Sample], protocol: Protocol) -
         )
     if protocol.window:
         samples = [_windowed(sample, protocol.window) for sample in samples]
-    scaled, unscaled = [], []
-    results = run_many(model, map(request_for, samples))
-    for sample, result in zip(
-        tqdm(samples, "Evaluating", unit="frame", leave=False, disable=None), results, strict=True
-    ):
-        assert sample.depth
-        try:
-            if result.metric and sample.metric:
-                unscaled.append(protocol.score(result.depth, sample.depth(), False, result.confidence))
-            elif not protocol.median_scaled:
-                raise InputError(
-                    f"The {protocol.name} protocol needs metres, from the model and in the truth."
-                )
-            if protocol.median_scaled:
-                truth = (sample.published_depth or sample.depth)()
-                scaled.append(protocol.score(result.depth, truth, True, result.confidence))
-        except InputError as error:
-            raise InputError(f"{sample.name}: {error}") from error
+    results = run_many(model, (future.result() for _, future in in_background(request_for, samples, 1)))
+    scoring = in_background(lambda pair: _score(*pair, protocol), zip(samples, results, strict=True), 1)
+    bar = tqdm(scoring, "Evaluating", len(samples), unit="frame", leave=False, disable=None)
+    scores = [future.result() for _, future in bar]
+    scaled, unscaled = ([each for each in kind if each] for kind in zip(*scores, strict=True))
     in_metres = mean_scores(unscaled) if scaled and len(unscaled) == len(samples) else None
     return Report(protocol, len(samples), mean_scores(scaled or unscaled), in_metres)
+
+
+def _score(sample: Sample, result: DepthResult, protocol: Protocol) -> tuple[Scores, Scores]:
+    """The median-scaled and the unscaled scores; either is empty where it does not apply."""
+    assert sample.depth
+    scaled, unscaled = {}, {}
+    try:
+        if result.metric and sample.metric:
+            unscaled = protocol.score(result.depth, sample.depth(), False, result.confidence)
+        elif not protocol.median_scaled:
+            raise InputError(f"The {protocol.name} protocol needs metres, from the model and in the truth.")
+        if protocol.median_scaled:
+            truth = (sample.published_depth or sample.depth)()
+            scaled = protocol.score(result.depth, truth, True, result.confidence)
+    except InputError as error:
+        raise InputError(f"{sample.name}: {error}") from error
+    return scaled, unscaled
 
 
 def _windowed(sample: Sample, window: tuple[int, int]) -> Sample:

@@ -47,9 +47,13 @@ def rasterise(rows: np.ndarray, columns: np.ndarray, depths: np.ndarray, size: S
     """A sparse depth map from projected points. The nearest point wins a pixel; 0 is unknown."""
     rows, columns = np.round(rows), np.round(columns)
     inside = (depths > 0) & (rows >= 0) & (rows < size[0]) & (columns >= 0) & (columns < size[1])
-    depth = np.full(size, np.inf, np.float32)
-    np.minimum.at(depth, (rows[inside].astype(int), columns[inside].astype(int)), depths[inside])
-    return np.where(np.isinf(depth), np.float32(0), depth)
+    pixels = (rows[inside] * size[1] + columns[inside]).astype(int)
+    depth = np.zeros(size[0] * size[1], np.float32)
+    depth[pixels] = np.inf
+    np.minimum.at(
+        depth, pixels, depths[inside].astype(np.float32)
+    )  # One index and one type are its fast path.
+    return depth.reshape(size)
 
 
 def project(points: np.ndarray, projection: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

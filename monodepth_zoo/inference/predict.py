@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from monodepth_zoo.geometry import cameras
 from monodepth_zoo.inference.inputs import Prepared, Request, prepare
 from monodepth_zoo.inference.result import DepthResult
 
+T = TypeVar("T")
+R = TypeVar("R")
 ErrorHandler = Callable[[Request, ZooError], None]
 GPU_BATCH_SIZE = 8
 MAX_BATCH_PIXELS = 50_000_000  # Of the images as given, which wait in memory beside their results.
@@ -95,7 +98,8 @@ def run_many(
     # A CPU gains nothing from batches: one image's maps fit its caches better.
     batch_size = batch_size or (1 if next(model.parameters()).device.type == "cpu" else GPU_BATCH_SIZE)
     batch: list[Prepared] = []
-    for request, future in _prepare_ahead(model, requests, ahead=1 + batch_size // 2):
+    for_model = partial(prepare, spec=model.spec, multi_view=model.multi_view)
+    for request, future in in_background(for_model, requests, ahead=1 + batch_size // 2):
         error = future.exception()
         if batch and (error or _layout(future.result()) != _layout(batch[0])):
             yield from run_batch(model, batch)
@@ -115,11 +119,12 @@ def _layout(item: Prepared) -> list[tuple[int, ...]]:
     return [view.pixels.shape for view in (item.target, *item.sources)]
 
 
-def _prepare_ahead(
-    model: Any, requests: Iterable[Request], ahead: int
-) -> Iterator[tuple[Request, Future[Prepared]]]:
+def in_background(
+    function: Callable[[T], R], items: Iterable[T], ahead: int
+) -> Iterator[tuple[T, Future[R]]]:
+    """Each item with the future of `function(item)`. Threads work on the next `ahead` items meanwhile."""
     with ThreadPoolExecutor(min(ahead, 4)) as pool:
-        started = ((r, pool.submit(prepare, r, model.spec, model.multi_view)) for r in requests)
+        started = ((item, pool.submit(function, item)) for item in items)
         waiting = deque(islice(started, ahead))
         while waiting:
             waiting.extend(islice(started, 1))

@@ -1,6 +1,7 @@
 """The one training loop, on one process or many."""
 
 import math
+import multiprocessing
 import os
 import time
 from contextlib import ExitStack, closing
@@ -41,7 +42,7 @@ def train(
         data_root: Where the recipe's relative data folders start.
         resume: Go on with the run in `out`, if there is one.
         minutes: Save and stop after this long.
-        workers: Processes that prepare batches; by default none on a CPU and up to eight for a GPU.
+        workers: Processes that prepare batches; by default one for a CPU and up to eight for a GPU.
         precision: `no`, `bf16`, `fp16`, or `auto` for the fastest that the hardware has.
     """
     out, data_root = user_path(out), user_path(data_root)
@@ -51,7 +52,7 @@ def train(
     run_folder.check_usable(out, recipe, resume)
     model = build_model(recipe)
     if workers is None:
-        workers = 0 if accelerator.device.type == "cpu" else min(8, os.cpu_count() or 1)
+        workers = _default_workers(accelerator.device)
     with accelerator.main_process_first(), accelerator.autocast():
         items = gather(
             recipe, data_root, accelerator.device, sharers=max(1, workers) * accelerator.num_processes
@@ -107,6 +108,13 @@ def train(
     accelerator.wait_for_everyone()
     accelerator.end_training()
     return learner.steps - learner.step
+
+
+def _default_workers(device: torch.device) -> int:
+    # Unless they are forked, workers run the user's script again, which is worth it only for a GPU.
+    if multiprocessing.get_all_start_methods()[0] != "fork" and device.type == "cpu":
+        return 0
+    return min(1 if device.type == "cpu" else 8, (os.cpu_count() or 1) - 1)
 
 
 def _accelerator(precision: str) -> Accelerator:

@@ -66,7 +66,7 @@ def test_training_learns_and_leaves_a_model_with_curves(tmp_path):
 def test_a_time_budget_and_workers_change_no_weight(unbroken, tmp_path):
     assert train(recipe(), tmp_path / "run", minutes=0) == 4
     assert gap(tmp_path / "run", unbroken) > 1e-3
-    assert train(recipe(), tmp_path / "run", resume=True, workers=1) == 0
+    assert train(recipe(), tmp_path / "run", resume=True, workers=0) == 0
     assert gap(tmp_path / "run", unbroken) == 0
 
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import importlib
+import mmap
 import struct
 import sys
 import threading
@@ -18,6 +19,7 @@ from . import cache, target
 from .threads import Worker, run_on_threads, thread_count
 
 _OPS_PACKAGE = __name__.rsplit(".", 2)[0]
+_FRESH_BYTES = 16 << 20
 _loading = threading.Lock()
 
 
@@ -46,8 +48,17 @@ class Kernel:
 
 def _word(argument: Tensor | int | float) -> int:
     if isinstance(argument, Tensor):
+        _prefer_huge_pages(argument)
         return argument.data_ptr()
     return struct.unpack("q", struct.pack("d", argument))[0] if isinstance(argument, float) else argument
+
+
+def _prefer_huge_pages(tensor: Tensor) -> None:
+    """A large buffer is fresh from the system on every call, and small pages cost more than the kernel."""
+    if sys.platform == "linux" and tensor.nbytes >= _FRESH_BYTES:
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(tensor.data_ptr() + skipped), ctypes.c_size_t(tensor.nbytes - skipped)
+        ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
 def load_kernel(operator: str, builder: str, *constants: int) -> Kernel:
