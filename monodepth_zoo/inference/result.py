@@ -155,4 +155,4 @@ class DepthResult:
         mask = self.point_mask()
         colours = np.asarray(self.image or self.colorize())
         parts = ((points, colours[band][mask[band]]) for band, points in self._bands(mask))
-        clouds.write_ply(path, np.count_nonzero(mask), parts, self.note)
+        clouds.write_ply(path, int(mask.sum()), parts, self.note)
