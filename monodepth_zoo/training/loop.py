@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from torch.utils.data import DataLoader
 
 from monodepth_zoo.errors import InputError
@@ -126,4 +127,5 @@ def _accelerator(precision: str) -> Accelerator:
             precision = "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
     if precision not in ("no", "bf16", "fp16"):
         raise InputError(f"precision must be auto, no, bf16 or fp16, not {precision!r}.")
+    AcceleratorState._reset_state()  # Or it would hold this process to the precision of its first run.
     return Accelerator(mixed_precision=precision, cpu=not gpu and not torch.backends.mps.is_available())

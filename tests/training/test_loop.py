@@ -70,6 +70,11 @@ def test_a_time_budget_and_workers_change_no_weight(unbroken, tmp_path):
     assert gap(tmp_path / "run", unbroken) == 0
 
 
+def test_one_process_may_train_in_several_precisions(tmp_path):
+    for precision in ("bf16", "no"):
+        assert train_in_any_precision(recipe("steps=1"), tmp_path / precision, precision=precision) == 0
+
+
 class Killed(BaseException):
     pass
 
