@@ -47,15 +47,16 @@ class Learner:
         for name, parameter in self.weights.items():
             share = next((share for part, share in shares.items() if name.startswith(part)), 1.0)
             decays = name.endswith("weight") and parameter.ndim > 1
-            groups.setdefault((share, decays, decays and name.startswith("model.")), []).append(parameter)
+            groups.setdefault((share, decays, name.startswith("model.")), []).append(parameter)
         settings = [
             {
                 "params": parameters,
                 "peak": recipe.learning_rate * share,
                 "weight_decay": recipe.weight_decay * decays,
-                "matrices": matrices,
+                "matrices": decays and in_model,
+                "waits": recipe.pose_head_start * in_model,
             }
-            for (share, decays, matrices), parameters in groups.items()
+            for (share, decays, in_model), parameters in groups.items()
         ]
         dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
         optimizer = (
@@ -68,7 +69,8 @@ class Learner:
         accelerator, recipe = self.accelerator, self.recipe
         torch.manual_seed(hash((recipe.seed, self.step, accelerator.process_index)))
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * rate_share(recipe.schedule, self.step / self.steps)
+            progress = (self.step / self.steps - group["waits"]) / (1 - group["waits"])
+            group["lr"] = group["peak"] * rate_share(recipe.schedule, progress) if progress >= 0 else 0.0
         terms, depth = self._forward(batch)
         losses = torch.stack([term.mean() for term in terms.values()])
         self.optimizer.zero_grad()

@@ -105,6 +105,7 @@ class Recipe(_Section):
     learning_rate: PositiveFloat = 1e-4
     encoder_rate: PositiveFloat = 1.0
     pose_rate: PositiveFloat = 1.0
+    pose_head_start: Annotated[float, Field(ge=0, lt=1)] = 0.0
     schedule: Literal["one-cycle", "step", "plateau-decay"] = "one-cycle"
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = None

@@ -20,6 +20,7 @@ from monodepth_zoo.training import supervised
 from monodepth_zoo.training.learner import DivergedError
 from monodepth_zoo.training.loop import train as train_in_any_precision
 from monodepth_zoo.training.recipe import load_recipe
+from monodepth_zoo.training.start import build_model
 from monodepth_zoo.weights import manifest
 
 SMALL = [
@@ -141,6 +142,16 @@ def test_only_known_poses_give_metres(tmp_path, poses, metric):
     objective = 'objective={kind="self-supervised",pose_pretrained=false}'
     train(recipe("steps=1", objective, "data.0.neighbours=[-1,1]", f"data.0.poses={poses}"), tmp_path / "run")
     assert zoo.create_model(f"local-dir:{tmp_path / 'run'}").spec.metric == metric
+
+
+def test_during_the_pose_networks_head_start_the_model_stays_as_it_was(tmp_path):
+    objective = 'objective={kind="self-supervised",pose_pretrained=false}'
+    waiting = recipe("steps=2", "pose_head_start=0.5", objective, "data.0.neighbours=[-1,1]")
+    build_model(waiting).save_pretrained(tmp_path / "start")
+    train(waiting, tmp_path / "run", minutes=0)
+    assert gap(tmp_path / "run", tmp_path / "start") == 0
+    train(waiting, tmp_path / "run", resume=True)
+    assert gap(tmp_path / "run", tmp_path / "start") > 0
 
 
 def test_releasing_a_run_ships_and_measures_its_fp16_file(unbroken, tmp_path, monkeypatch, cli):
