@@ -34,6 +34,8 @@ def build_objective(model: DepthModel, recipe: Recipe, items: Sequence[Item]) ->
             raise InputError(
                 "Self-supervision needs a single-image model, and data with neighbours or stereo."
             )
+        if recipe.objective.anchor and not any(item.label for item in items):
+            raise InputError('anchor holds depth near a teacher\'s, so some source needs dense = "teacher".')
         unposed = sorted({index for each in poses for index, pose in enumerate(each) if pose is None})
         offsets = {source.neighbours for source in recipe.data}
         if unposed and len(offsets) > 1:

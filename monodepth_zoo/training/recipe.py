@@ -79,6 +79,7 @@ class SelfSupervised(_Section):
     crop_resize: NonNegativeFloat = 1.0
     crop_shuffle: NonNegativeFloat = 1.0
     mirror: NonNegativeFloat = 1.0
+    anchor: NonNegativeFloat = 0.0
     pose_pretrained: bool = True
     alignment_steps: Annotated[int, Field(ge=0)] = 0
     pose_shrink: PositiveInt = 1

@@ -14,7 +14,7 @@ from monodepth_zoo.models.base import DepthModel
 from monodepth_zoo.models.bilateral import normalise, upsample
 from monodepth_zoo.training import distillation
 from monodepth_zoo.training.examples import Batch
-from monodepth_zoo.training.losses import masked_mean, photometric_error, smoothness
+from monodepth_zoo.training.losses import log_error, masked_mean, photometric_error, smoothness
 from monodepth_zoo.training.recipe import SelfSupervised
 
 
@@ -103,6 +103,10 @@ class SelfSupervisedObjective(nn.Module):
                 "photometric": torch.stack(photometric).mean(0),
                 "smoothness": settings.smoothness * torch.stack(smooth).mean(0),
             }
+            if settings.anchor:
+                far = self.model.spec.depth_range[1] * batch.focal_factor
+                drift = log_error(depth * batch.focal_factor, batch.dense, batch.dense_metric, far)
+                losses["anchor"] = settings.anchor * drift.square().mean((1, 2, 3))
             for (name, weight), (_, undo), altered in zip(
                 weights.items(), copies, altered_depths, strict=True
             ):
