@@ -9,7 +9,7 @@ from monodepth_zoo.data.rendered import Shot
 from monodepth_zoo.inference.predict import to_tensor
 
 
-@pytest.mark.parametrize("name", zoo.list_models("*bilateral-kitti", pretrained=True))
+@pytest.mark.parametrize("name", zoo.list_models("*bilateral*", pretrained=True))
 def test_onnx_runtime_agrees_with_pytorch(cli, tmp_path, name):
     assert cli("export", name, "--out", path := tmp_path / "depth.onnx", "--size", "210x98")[0] == 0
     images, session = (
