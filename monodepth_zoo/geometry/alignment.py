@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from monodepth_zoo.geometry.warping import pose_from_vector, projection, warp
+from monodepth_zoo.geometry.warping import pose_from_vector, projection, scaled_intrinsics, warp
 
 HEIGHTS = (12, 24, 48)  # Of the pyramid's levels. Coarse ones reach far, and fine ones are exact.
 NOISE = 0.04  # A difference in brightness well past this counts as an outlier.
@@ -28,8 +28,7 @@ def missing_turn(
             F.interpolate(x.mean(1, keepdim=True), size, mode="bilinear", antialias=True)
             for x in (target, source, 1 / depth)
         )
-        sx, sy = size[1] / width, rows / height
-        small = cameras.new_tensor([[sx, 0, (sx - 1) / 2], [0, sy, (sy - 1) / 2], [0, 0, 1]]) @ cameras
+        small = scaled_intrinsics(cameras, rows / height, size[1] / width)
         jacobian = _jacobian(grey[:, 0], small[:, 0])
         for _ in range(steps):
             drawn, seen = warp(other, 1 / inverse, projection(small[:, 0], small[:, 1], start @ turn))

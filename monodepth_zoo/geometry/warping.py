@@ -12,6 +12,13 @@ def projection(target_intrinsics: Tensor, source_intrinsics: Tensor, source_from
         return torch.cat([rotation @ torch.linalg.inv(target_intrinsics), translation], dim=-1)
 
 
+def scaled_intrinsics(intrinsics: Tensor, down: float, across: float) -> Tensor:
+    """Intrinsics [..., 3, 3] of a map whose height and width are scaled by these factors."""
+    scaling = intrinsics.new_tensor([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+    with torch.autocast(intrinsics.device.type, enabled=False):
+        return scaling @ intrinsics
+
+
 def _rays_times_depth(depth: Tensor, to_sources: Tensor) -> Tensor:
     """[B, S, 3, H, W]: where target pixels land in each source, homogeneous, before its translation."""
     rows = torch.arange(depth.shape[2], device=depth.device).view(-1, 1)

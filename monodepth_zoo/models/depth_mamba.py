@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monodepth_zoo.errors import InputError, unknown_name
-from monodepth_zoo.geometry.warping import parallax, projection
+from monodepth_zoo.geometry.warping import parallax, projection, scaled_intrinsics
 from monodepth_zoo.inference.spec import ModelSpec
 from monodepth_zoo.models import cost_volumes
 from monodepth_zoo.models.base import DepthModel, whole_numbers
@@ -163,11 +163,7 @@ class DepthMamba(DepthModel):
                 F.layer_norm(self.describe[level - FINE](view[level]), (MATCH_CHANNELS,)) for view in views
             )
             scale = 0.5 ** (level + 1)
-            shrink = intrinsics.new_tensor(
-                [[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]]
-            )
-            with torch.autocast(intrinsics.device.type, enabled=False):
-                shrunk = shrink @ intrinsics
+            shrunk = scaled_intrinsics(intrinsics, scale, scale)
             return target, others, projection(shrunk[:, :1], shrunk[:, 1:], source_from_target)
 
         near, far = map(math.log, self.spec.depth_range)

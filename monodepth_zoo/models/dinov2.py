@@ -1,6 +1,6 @@
 """DINOv2-Small, through timm, under the Bilateral Attention decoder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import timm
@@ -30,17 +30,13 @@ DINOV2_SMALL = Backbone(
 )
 
 
-def _grid(images: Tensor) -> tuple[int, int]:
-    return max(1, round(images.shape[2] / PATCH)), max(1, round(images.shape[3] / PATCH))
-
-
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     if query.is_cpu and query.dtype == torch.bfloat16:  # PyTorch's fused CPU kernel computes at fp32's speed.
         return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value
     return F.scaled_dot_product_attention(query, key, value)
 
 
-def _run_block(block: Any, x: Tensor, updates: Any = None) -> Tensor:
+def _run_block(block: Any, x: Tensor, updates: Any) -> Tensor:
     """One of timm's blocks, with a `LowRank` update to each of its linear layers if `updates` has them."""
 
     def linear(part: Any, name: str, x: Tensor) -> Tensor:
@@ -53,28 +49,28 @@ def _run_block(block: Any, x: Tensor, updates: Any = None) -> Tensor:
 
 
 class Trunk(nn.Module):
-    """The frozen transformer, run as far as its first `depth` blocks."""
+    """The frozen transformer."""
 
-    def __init__(self, depth: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.vit: Any = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=False)
-        self.depth = depth
         self.requires_grad_(False)
 
-    def forward(self, images: Tensor) -> Tensor:
-        """[B, maps, 1 + patches, 384]: the tokens after each tapped block, and after the last one."""
-        vit, (rows, columns) = self.vit, _grid(images)
+    def forward(self, images: Tensor, adapters: Iterable[nn.Module]) -> Tensor:
+        """Normalised tokens of four blocks, [B, 4 × 384, H/14, W/14]. `adapters` update the last blocks."""
+        vit, updates = self.vit, list(adapters)
+        rows, columns = (max(1, round(side / PATCH)) for side in images.shape[-2:])
         patches = vit.patch_embed.proj(upsample(images, (rows * PATCH, columns * PATCH)))
         grid = vit.pos_embed[:, 1:].unflatten(1, vit.patch_embed.grid_size).permute(0, 3, 1, 2)
         patches = patches + F.interpolate(grid, (rows, columns), mode="bicubic")
         summary = (vit.cls_token + vit.pos_embed[:, :1]).expand(images.shape[0], -1, -1)
         x = torch.cat([summary, patches.flatten(2).transpose(1, 2)], dim=1)
-        maps = []
-        for index in range(self.depth):
-            x = _run_block(vit.blocks[index], x)
-            if index in TAPS or index == self.depth - 1:
-                maps.append(x)
-        return torch.stack(maps, dim=1)
+        taps = []
+        for index, update in enumerate([*[None] * (BLOCKS - len(updates)), *updates]):
+            x = _run_block(vit.blocks[index], x, update)
+            if index in TAPS:
+                taps.append(F.layer_norm(x[:, 1:], (WIDTH,)))
+        return torch.cat(taps, dim=2).unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
 
 
 class LowRank(nn.Module):
@@ -97,7 +93,7 @@ class Dinov2Encoder(nn.Module):
     def __init__(self, adapted_blocks: int, rank: int) -> None:
         super().__init__()
         half, quarter, seventh, patch, _ = self.channels
-        self.trunk = Trunk(BLOCKS - adapted_blocks)
+        self.trunk = Trunk()
         self.adapters = nn.ModuleList(
             nn.ModuleDict({name: LowRank(*shape, rank) for name, shape in LINEARS.items()})
             for _ in range(adapted_blocks)
@@ -108,14 +104,7 @@ class Dinov2Encoder(nn.Module):
         self.to_patch = nn.Conv2d(len(TAPS) * WIDTH, patch, 1)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        frozen = self.trunk(images).unbind(1)
-        x, taps = frozen[-1], list(frozen[: sum(tap < self.trunk.depth for tap in TAPS)])
-        for index, adapter in enumerate(self.adapters, start=self.trunk.depth):
-            x = _run_block(self.trunk.vit.blocks[index], x, adapter)
-            if index in TAPS:
-                taps.append(x)
-        tokens = torch.cat([F.layer_norm(tap[:, 1:], (WIDTH,)) for tap in taps], dim=2)
-        tokens = tokens.unflatten(1, _grid(images)).permute(0, 3, 1, 2)
+        tokens = self.trunk(images, self.adapters)
         half = F.relu(self.to_half(images))
         quarter = F.relu(self.to_quarter(half))
         seventh = F.pixel_shuffle(self.to_seventh(tokens[:, WIDTH : 3 * WIDTH]), 2)

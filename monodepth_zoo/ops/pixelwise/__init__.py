@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..dispatch import is_autocasting, select_backend
 from . import reference
 
-MIN_PIXELS = 48
+MIN_PIXELS = 48  # The kernels' block at the widest vectors, stated here so that Numba need not be installed.
 
 
 def _implementation(x: Tensor, weights: Sequence[Any], multiple: int = 4) -> Any:
