@@ -77,18 +77,20 @@ def _run_video(model: Any, job: Job, request: Request, formats: Sequence[str]) -
     def frames() -> Iterator[tuple[DepthResult, video.Timing]]:
         for result, timing in tqdm(video.predict_frames(*arguments), unit="frame", leave=False, disable=None):
             for suffix in per_frame:
+                if not times:  # From here on, an earlier run's frames are no longer complete.
+                    job.last_output(suffix).unlink(missing_ok=True)
                 check_replaceable(path := job.output(suffix) / f"{len(times):06d}.{suffix}")
                 result.save(path)
             times.append(float(timing.start * timing.time_base))
             yield result, timing
 
-    for suffix in per_frame:  # An earlier run's frames, which may have been more.
-        job.last_output(suffix).unlink(missing_ok=True)
-        for path in filter(is_result, job.output(suffix).glob(f"[0-9]*.{suffix}")):
-            path.unlink()
     if "jpg" in formats:
         video.write_video(job.output("jpg"), frames(), video.probe_range(*arguments))
     else:
         deque(frames(), maxlen=0)
     for suffix in per_frame:
+        surplus = len(times)  # An earlier run may have had more frames.
+        while is_result(path := job.output(suffix) / f"{surplus:06d}.{suffix}"):
+            path.unlink()
+            surplus += 1
         write_text(job.last_output(suffix), "".join(f"{time - times[0]:.6f}\n" for time in times))

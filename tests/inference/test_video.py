@@ -102,6 +102,8 @@ def test_the_command_writes_frames_and_resumes(cli, tiny, frames, tmp_path):
     assert "0 done, 1 skipped" in cli(*command, "--skip-existing")[1]
     write_clip(clip, frames[:2])
     assert cli(*command)[0] == 0 and len(list((out / "drive.npy-frames").glob("*.npy"))) == 2
+    clip.write_bytes(b"damaged")
+    assert cli(*command)[0] == 1 and len(list((out / "drive.npy-frames").iterdir())) == 3
 
 
 def test_bad_videos_are_named_and_nothing_is_lost(tiny, frames, tmp_path):
