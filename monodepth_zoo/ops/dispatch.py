@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _len_torch_dispatch_stack
 
 _BACKENDS = ("auto", "reference", "cpu", "triton")
 _DEVICE_BACKENDS = {"cpu": "cpu", "cuda": "triton"}
@@ -86,6 +87,30 @@ def is_autocasting(tensor: Tensor) -> bool:
     return tensor.device.type != "meta" and torch.is_autocast_enabled(tensor.device.type)
 
 
+@functools.cache
+def _module(package: str, backend: str) -> Any:
+    return importlib.import_module(f"{package}.{backend}")
+
+
+def _is_traced(first: Tensor) -> bool:
+    """Whether a compiler or tracer must see the operator. Else PyTorch's dispatcher is skipped, since on a
+    small map it costs more than the kernel.
+    """
+    return torch.compiler.is_compiling() or type(first) is not Tensor or _len_torch_dispatch_stack() > 0
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, operator: "Operator", options: list[int], backend: str, *tensors: Tensor) -> Any:
+        ctx.operator, outputs = operator, operator._forward(list(tensors), options, backend)
+        operator._save(ctx, (tensors, options, backend), outputs)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        return None, None, None, *ctx.operator._differentiate(ctx, list(grads))[0]
+
+
 class Operator:
     """A differentiable function of some tensors and some integer options, with three implementations.
 
@@ -127,7 +152,12 @@ class Operator:
         first = tensors[0]
         backend = select_backend(first)
         if backend != "reference":
-            return self._forward_op([tensor.contiguous() for tensor in tensors], options, backend)
+            tensors = [tensor.contiguous() for tensor in tensors]
+            if _is_traced(first):
+                return self._forward_op(tensors, options, backend)
+            if torch.is_grad_enabled():
+                return list(_Eager.apply(self, options, backend, *tensors))
+            return self._forward(tensors, options, backend)
         if is_autocasting(first):
             with torch.autocast(first.device.type, enabled=False):
                 return self(tensors, options)
@@ -143,7 +173,7 @@ class Operator:
         return getattr(getattr(torch.ops, _LIBRARY.ns), name).default
 
     def _run(self, backend: str, function: str, tensors: list[Tensor], options: list[int]) -> list[Tensor]:
-        kernel = getattr(importlib.import_module(f"{self._package}.{backend}"), function)
+        kernel = getattr(_module(self._package, backend), function)
         if backend == "cpu":
             return kernel(*[tensor.float().contiguous() for tensor in tensors], *options)
         # Triton launches on the current device, wherever the tensors are.
@@ -184,7 +214,9 @@ class Operator:
 
     def _differentiate(self, ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
         grads = grads[: len(grads) - self._constant_outputs]
-        results = self._backward_op(grads, list(ctx.saved_tensors), ctx.options, ctx.backend)
+        # The registered operator is what refuses a second derivative.
+        backward = self._backward_op if _is_traced(grads[0]) or torch.is_grad_enabled() else self._backward
+        results = backward(grads, list(ctx.saved_tensors), ctx.options, ctx.backend)
         return [*results, *[None] * self._constant_inputs], None if ctx.options else [], None
 
     @staticmethod

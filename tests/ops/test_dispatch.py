@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from ops_support import CASES, HAS_GPU, Case, assert_all_close, attention_case, differentiate, run
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from monodepth_zoo import ops
 from monodepth_zoo.ops import dispatch
@@ -144,6 +145,19 @@ def test_export_holds_only_standard_operators(make_case):
     program = torch.export.export(Model(), tuple(case.tensors))
     assert not any("monodepth_zoo" in str(node.target) for node in program.graph.nodes)
     assert_all_close(program.module()(*case.tensors), case.function(*case.tensors))
+
+
+@every_operator
+def test_a_tracer_sees_the_operator_and_its_gradient(make_case):
+    case = make_case()
+
+    def with_gradients(*tensors):
+        outputs = case.function(*tensors)
+        return outputs[0], *torch.autograd.grad(outputs[0].square().sum(), tensors)
+
+    traced = make_fx(with_gradients)(*(tensor.clone().requires_grad_() for tensor in case.tensors))
+    others = [(0.5 * tensor).requires_grad_() for tensor in case.tensors]
+    assert_all_close(traced(*others), with_gradients(*others))
 
 
 def test_a_second_derivative_is_refused():

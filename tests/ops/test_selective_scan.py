@@ -46,6 +46,11 @@ def test_kernel_matches_reference(backend, shape):
     assert_matches_reference(backend, scan_case(*shape))
 
 
+@pytest.mark.parametrize("shape", [(2, 9, 15, 160, 1), (1, 8, 16, 48, 2), (1, 1, 65, 7, 1)], ids=str)
+def test_cpu_directions_cross_in_the_middle_of_any_map(shape):
+    assert_matches_reference("cpu", scan_case(*shape))
+
+
 @pytest.mark.parametrize(("backend", "dtype"), HALF_PRECISION)
 def test_half_precision(backend, dtype):
     assert_matches_reference(backend, scan_case(1, 3, 5, 5, 3), dtype)

@@ -32,18 +32,24 @@ class Kernel:
         self._engine.finalize_object()
         self._worker = Worker(self._engine.get_function_address(target.ENTRY))
 
-    def __call__(self, tasks: int, scratch_floats: int, *arguments: Tensor | int | float) -> None:
+    def __call__(
+        self, tasks: int, scratch_floats: int, *arguments: Tensor | int | float, phases: int = 1
+    ) -> None:
         """Run tasks 0 to `tasks - 1` in any order, giving each thread `scratch_floats` of aligned scratch.
 
         Tensors arrive as pointers to their first element. No two tasks may write to the same place, which
-        makes the result independent of the number of threads.
+        makes the result independent of the number of threads. `phases` such sets run one after another, with
+        their tasks numbered on.
         """
         threads = thread_count() if tasks > 1 else 1
         row = target.round_up(scratch_floats, target.CACHE_LINE_FLOATS)
         scratch = torch.empty(threads, row, dtype=torch.float32, device="cpu")
-        words = [0, tasks, scratch.data_ptr(), row * scratch.itemsize, *map(_word, arguments)]
-        frame = (ctypes.c_int64 * len(words))(*words)
-        run_on_threads(self._worker, ctypes.addressof(frame), threads)
+        frame = (ctypes.c_int64 * (4 + len(arguments)))(
+            0, 0, 0, row * scratch.itemsize, *map(_word, arguments)
+        )
+        for phase in range(phases):
+            frame[:3] = phase * tasks, (phase + 1) * tasks, scratch.data_ptr()
+            run_on_threads(self._worker, ctypes.addressof(frame), threads)
 
 
 def _word(argument: Tensor | int | float) -> int:
