@@ -86,6 +86,15 @@ def test_default_sizes(name, millions):
     )
 
 
+def test_hrnets_updates_start_at_zero_and_leave_its_backbone_frozen():
+    plain, adapted = (zoo.create_model("hrnet18-bilateral-kitti", rank=rank).eval() for rank in (0, 4))
+    assert not adapted.load_state_dict(plain.state_dict(), strict=False).unexpected_keys
+    images = torch.rand(1, 3, 32, 64)
+    torch.testing.assert_close(adapted.encoder(images), plain.encoder(images))
+    learning = {name for name, p in adapted.encoder.named_parameters() if p.requires_grad}
+    assert learning == adapted.encoder.state_dict().keys() - plain.encoder.state_dict().keys() != set()
+
+
 def test_each_stage_hands_over_its_input_and_every_block():
     pyramid = zoo.create_model("ift-bilateral-kitti").encoder(torch.rand(1, 3, 64, 96))
     assert [level.shape[1:] for level in pyramid] == [

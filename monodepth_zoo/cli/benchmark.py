@@ -11,7 +11,9 @@ from monodepth_zoo.cli.output import AsJson, Device, pick_device, print_json, pr
 def benchmark(
     suites: Annotated[
         list[str] | None,
-        typer.Argument(help="Any of models, attention, scan, sweep, fusion; all by default."),
+        typer.Argument(
+            help="Any of models, attention, scan, sweep, fusion (the default five) and checkpoints."
+        ),
     ] = None,
     device: Device = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each case.")] = 3.0,

@@ -6,14 +6,17 @@ from typing import Annotated
 
 import typer
 
-from monodepth_zoo.errors import require
+from monodepth_zoo.errors import InputError, require
+from monodepth_zoo.files import user_path
 
 DataRoot = Annotated[Path, typer.Option(help="Where the relative data folders start.")]
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="A built-in recipe's name, or a .toml file.")],
     out: Annotated[Path, typer.Option(help="A new folder for the run.")],
+    recipe: Annotated[
+        str | None, typer.Argument(help="A built-in recipe's name, or a .toml file. --resume needs none.")
+    ] = None,
     data_root: DataRoot = Path(),
     overrides: Annotated[
         list[str] | None, typer.Option("--set", help="KEY=VALUE, such as steps=100; repeatable.")
@@ -30,7 +33,14 @@ def train(
     require("pydantic", "train")
     from monodepth_zoo.training.recipe import load_recipe
 
-    chosen = load_recipe(recipe, overrides or ())
+    if recipe is not None:
+        chosen = load_recipe(recipe, overrides or ())
+    elif resume and not overrides:
+        from monodepth_zoo.training.run_folder import read_recipe
+
+        chosen = read_recipe(user_path(out))
+    else:
+        raise InputError("Name a recipe. Only --resume without --set goes on by the run's own.")
     for module in ("accelerate", "tensorboard"):
         require(module, "train")
     from monodepth_zoo.training.loop import train as run

@@ -15,6 +15,7 @@ from monodepth_zoo.errors import InputError, unknown_name
 from monodepth_zoo.files import user_path
 
 DATASETS = ("kitti", "ddad", "nyu", "make3d", "folder", "frames", "rendered")
+MAX_RENDERED_SIDE = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,8 @@ class Selection:
         stereo: Whether to read KITTI's other camera.
         cameras: DDAD's cameras by name: all by default for `ddad`, and none for `rendered`.
         traffic: Whether cars move in rendered scenes.
+        suburb: Whether rendered scenes are open, with distant houses and trees.
+        size: Height and width of rendered pictures.
         intrinsics: fx, fy, cx, cy of `frames`, or only its focal length.
     """
 
@@ -43,6 +46,8 @@ class Selection:
     stereo: bool = False
     cameras: tuple[str, ...] = ()
     traffic: bool = False
+    suburb: bool = False
+    size: tuple[int, int] | None = None
     intrinsics: tuple[float, ...] = ()
 
 
@@ -89,6 +94,9 @@ def _read(s: Selection, root: Path) -> list[Sample]:
                 raise InputError(
                     f"The split of rendered scenes is a range of seeds such as 0-99, not {s.split!r}."
                 )
-            return read_rendered(
-                range(int(first), int(last) + 1), s.neighbours, names=s.cameras, traffic=s.traffic
-            )
+            if s.size and not 8 <= min(s.size) <= max(s.size) <= MAX_RENDERED_SIDE:
+                raise InputError(
+                    f"The sides of rendered pictures are from 8 to {MAX_RENDERED_SIDE}, not {s.size}."
+                )
+            seeds = range(int(first), int(last) + 1)
+            return read_rendered(seeds, s.neighbours, s.size, s.cameras, s.traffic, s.suburb)

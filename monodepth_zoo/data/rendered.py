@@ -27,7 +27,7 @@ class Mount:
     focal_per_width: float = 0.58
 
 
-KITTI_MOUNT, DDAD_SIZE = Mount(), (402, 640)
+KITTI_MOUNT, KITTI_SIZE, DDAD_SIZE = Mount(), (192, 640), (402, 640)
 DDAD_MOUNTS = {
     "CAMERA_01": Mount(1.5, 0, 1.12),
     "CAMERA_05": Mount(1.5, -53, 0.55),
@@ -44,10 +44,11 @@ class Shot:
 
     seed: int = 0
     frame: int = 0
-    size: Size = (192, 640)
+    size: Size = KITTI_SIZE
     offset_m: float = 0.0
     traffic: bool = False
     mount: Mount = KITTI_MOUNT
+    suburb: bool = False
 
     @property
     def intrinsics(self) -> np.ndarray:
@@ -77,16 +78,17 @@ class Shot:
 
 @lru_cache(maxsize=16)
 def _render(shot: Shot) -> tuple[Image.Image, np.ndarray]:
-    scene = StreetScene(shot.seed, shot.traffic)
+    scene = StreetScene(shot.seed, shot.traffic, shot.suburb)
     return scene.render(shot.intrinsics, shot.world_from_camera, shot.size, shot.frame / FRAME_RATE)
 
 
 def read_rendered(
     seeds: Sequence[int],
     neighbours: Sequence[int] = (),
-    size: Size = (192, 640),
+    size: Size | None = None,
     names: Sequence[str] = (),
     traffic: bool = False,
+    suburb: bool = False,
 ) -> list[Sample]:
     """One sample from each scene, with exact depth, posed neighbours and a stereo partner.
 
@@ -95,8 +97,8 @@ def read_rendered(
     for name in {name.upper() for name in names} - DDAD_MOUNTS.keys():
         raise unknown_name("camera", name, DDAD_MOUNTS)
     mounts = [DDAD_MOUNTS[name.upper()] for name in names] or [KITTI_MOUNT]
-    size = DDAD_SIZE if names else size
-    shots = [Shot(seed, 0, size, 0, traffic, mounts[seed % len(mounts)]) for seed in seeds]
+    size = size or (DDAD_SIZE if names else KITTI_SIZE)
+    shots = [Shot(seed, 0, size, 0, traffic, mounts[seed % len(mounts)], suburb) for seed in seeds]
     return [
         Sample(
             f"street-{shot.seed}",

@@ -37,9 +37,12 @@ class Solid:
 
 
 class StreetScene:
-    """A straight street with buildings, trees, poles and cars. With `traffic`, some cars drive."""
+    """A straight street with buildings, trees, poles and cars. With `traffic`, some cars drive.
 
-    def __init__(self, seed: int = 0, traffic: bool = False) -> None:
+    In a `suburb`, houses and tall trees stand scattered on lawns, out to 150 m.
+    """
+
+    def __init__(self, seed: int = 0, traffic: bool = False, suburb: bool = False) -> None:
         self._rng = rng = np.random.default_rng(seed)
         self._noise = rng.uniform(-1, 1, (NOISE_SIDE,) * 3).astype(np.float32)
         self._asphalt = rng.uniform(0.3, 0.5)
@@ -47,7 +50,8 @@ class StreetScene:
         self.kerbs = (-rng.uniform(6.5, 8.0), rng.uniform(4.0, 5.0))
         self.solids: list[Solid] = []
         for side, kerb in zip((-1, 1), self.kerbs, strict=True):
-            self._line_the_street(side, kerb)
+            (self._scatter if suburb else self._line_the_street)(side, kerb)
+            self._furnish(side, kerb)
         for z in self._positions(25, 60):
             self._add_car(-3.4, z, -rng.uniform(5, 12) * traffic)
         self._add_car(0.0, rng.uniform(24, 45), rng.uniform(10, 13) * traffic)
@@ -60,18 +64,37 @@ class StreetScene:
         rng, plots = self._rng, self._positions(10, 24)
         for start, end in zip(plots, plots[1:], strict=False):
             front = kerb + side * rng.uniform(3.5, 7)
-            left, right = sorted((front, front + side * 12))
-            colour = rng.uniform(0.55, 0.9) * (1 - rng.uniform(0, 0.45) * np.array([0, 0.55, 1]))
-            end -= rng.choice([0, 0, 3])
-            self.solids.append(
-                Solid((left, -rng.uniform(5, 14), start), (right, 0, end), colour, Material.FACADE)
-            )
+            colour = self._wall_colour()
+            self._add_house(front, side, start, end - rng.choice([0, 0, 3]), rng.uniform(5, 14), colour)
+
+    def _scatter(self, side: int, kerb: float) -> None:
+        rng = self._rng
+        nearest = rng.uniform(8, 45)
+        for z in self._positions(20, 60):
+            front = kerb + side * nearest * rng.uniform(1, 3.3)
+            self._add_house(front, side, z, z + rng.uniform(8, 20), rng.uniform(3, 8), self._wall_colour())
+        for z in np.concatenate([self._positions(5, 14) for _ in range(2)]):
+            self._add_tree(kerb + side * nearest * rng.uniform(0.8, 3.3), z, rng.uniform(2, 7))
+
+    def _wall_colour(self) -> np.ndarray:
+        return self._rng.uniform(0.55, 0.9) * (1 - self._rng.uniform(0, 0.45) * np.array([0, 0.55, 1]))
+
+    def _add_house(
+        self, front: float, side: int, start: float, end: float, height: float, colour: np.ndarray
+    ) -> None:
+        left, right = sorted((front, front + side * 12))
+        self.solids.append(Solid((left, -height, start), (right, 0, end), colour, Material.FACADE))
+
+    def _add_tree(self, x: float, z: float, radius: float) -> None:
+        bark, leaves = np.array([0.25, 0.2, 0.15]), self._rng.uniform([0.18, 0.32], [0.3, 0.42])
+        self.solids.append(Solid((x - 0.16, -3.2, z - 0.16), (x + 0.16, 0, z + 0.16), bark))
+        crown = (x - radius, -2.6 - 2.3 * radius, z - radius), (x + radius, -2.6, z + radius)
+        self.solids.append(Solid(*crown, np.append(leaves, 0.13), Material.LEAVES))
+
+    def _furnish(self, side: int, kerb: float) -> None:
+        """Trees, poles and parked cars along the kerb."""
         for z in self._positions(12, 35):
-            x, radius, bark = kerb + side * 1.6, rng.uniform(1.3, 2.3), np.array([0.25, 0.2, 0.15])
-            leaves = np.array([rng.uniform(0.18, 0.3), rng.uniform(0.32, 0.42), 0.13])
-            self.solids.append(Solid((x - 0.16, -3.2, z - 0.16), (x + 0.16, 0, z + 0.16), bark))
-            crown = (x - radius, -2.6 - 2.3 * radius, z - radius), (x + radius, -2.6, z + radius)
-            self.solids.append(Solid(*crown, leaves, Material.LEAVES))
+            self._add_tree(kerb + side * 1.6, z, self._rng.uniform(1.3, 2.3))
         for z in self._positions(20, 40):
             x = kerb + side * 0.4
             self.solids.append(Solid((x - 0.07, -6, z - 0.07), (x + 0.07, 0, z + 0.07), np.full(3, 0.5)))

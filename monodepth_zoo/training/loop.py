@@ -51,7 +51,7 @@ def train(
     accelerator = _accelerator(precision)
     leader = accelerator.is_main_process
     run_folder.check_usable(out, recipe, resume)
-    model = build_model(recipe)
+    model = build_model(recipe, out)
     if workers is None:
         workers = _default_workers(accelerator.device)
     with accelerator.main_process_first(), accelerator.autocast():

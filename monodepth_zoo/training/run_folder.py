@@ -27,7 +27,8 @@ def check_usable(folder: Path, recipe: Recipe, resume: bool) -> None:
         name for name in Recipe.model_fields if getattr(earlier, name) != getattr(_as_stored(recipe), name)
     ]:
         raise InputError(
-            f"The run in {folder} was started with another {', '.join(changed)}, so it cannot go on."
+            f"The run in {folder} was started with another {', '.join(changed)}, so it cannot go on. "
+            "With no recipe named, --resume uses the run's own."
         )
 
 

@@ -50,6 +50,17 @@ def unbroken(tmp_path_factory):
     return folder
 
 
+def test_a_run_keeps_the_options_and_spec_of_the_model_that_it_starts_from(unbroken, tmp_path):
+    start = zoo.create_model(f"local-dir:{shutil.copytree(unbroken, tmp_path / 'start')}")
+    further = recipe(f"start=local-dir:{tmp_path / 'start'}", "options={}", "spec={}", "learning_rate=1e-9")
+    assert train(further, tmp_path / "run", minutes=0) > 0
+    shutil.rmtree(tmp_path / "start")  # Resuming needs only the run.
+    assert train(further, tmp_path / "run", resume=True) == 0
+    model = zoo.create_model(f"local-dir:{tmp_path / 'run'}")
+    assert (model.options, model.spec) == (start.options, start.spec)
+    assert gap(tmp_path / "run", unbroken) < 1e-6
+
+
 def command(out):
     return ["train", "fine-tune", "--out", out, "--precision", "no", *(f"--set={change}" for change in SMALL)]
 
@@ -106,6 +117,14 @@ def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(tmp_path, monkeypat
     assert gap(tmp_path / "run", tmp_path / "good") == 0
 
 
+def test_a_run_goes_on_by_its_own_recipe_when_none_is_named(unbroken, cli, tmp_path):
+    train(recipe(), tmp_path / "run", minutes=0)
+    assert "Name a recipe" in cli("train", "--out", tmp_path / "run")[2]
+    assert "run.json" in cli("train", "--out", tmp_path / "absent", "--resume")[2]
+    assert "Done" in cli("train", "--out", tmp_path / "run", "--resume", "--precision", "no")[1]
+    assert gap(tmp_path / "run", unbroken) == 0
+
+
 def test_a_run_never_overwrites_another(unbroken, cli):
     before = (unbroken / "state.safetensors").read_bytes()
     assert "is not empty" in cli(*command(unbroken))[2]
@@ -147,7 +166,7 @@ def test_only_known_poses_give_metres(tmp_path, poses, metric):
 def test_during_the_pose_networks_head_start_the_model_stays_as_it_was(tmp_path):
     objective = 'objective={kind="self-supervised",pose_pretrained=false}'
     waiting = recipe("steps=2", "pose_head_start=0.5", objective, "data.0.neighbours=[-1,1]")
-    build_model(waiting).save_pretrained(tmp_path / "start")
+    build_model(waiting, tmp_path / "start").save_pretrained(tmp_path / "start")
     train(waiting, tmp_path / "run", minutes=0)
     assert gap(tmp_path / "run", tmp_path / "start") == 0
     train(waiting, tmp_path / "run", resume=True)

@@ -5,7 +5,9 @@ import pytest
 import torch
 
 from monodepth_zoo import ModelSpec
+from monodepth_zoo.data.datasets import read_samples
 from monodepth_zoo.data.rendered import DDAD_MOUNTS, read_rendered
+from monodepth_zoo.errors import InputError
 from monodepth_zoo.geometry.poses import relative
 from monodepth_zoo.training.batches import Batches
 from monodepth_zoo.training.caching import MemoryCache
@@ -61,6 +63,18 @@ def test_the_memory_cache_stops_at_its_limit():
     cache = MemoryCache(room=4 * 48 * 160)
     first, second = map(cache.wrap, read_rendered([0, 1], size=(48, 160)))
     assert first.view.load() is first.view.load() and second.view.load() is not second.view.load()
+
+
+def test_suburbs_are_deeper_than_streets_and_come_in_any_size():
+    def middle_rows(suburb):
+        scenes = Source(dataset="rendered", split="0-3", cameras=("CAMERA_06",), suburb=suburb, size=(40, 64))
+        depths = np.array([sample.depth() for sample in read_samples(scenes)])
+        assert depths.shape == (4, 40, 64)
+        return np.median(depths[:, 14:18])
+
+    assert middle_rows(suburb=True) > 1.5 * middle_rows(suburb=False)
+    with pytest.raises(InputError, match="from 8 to 4096"):
+        read_samples(Source(dataset="rendered", size=(40, 10**6)))
 
 
 def test_ddads_cameras_look_all_around():
