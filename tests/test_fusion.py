@@ -16,7 +16,7 @@ K = SHOTS[0].intrinsics
 
 @pytest.fixture
 def model():
-    model = randomised(zoo.create_model("depthmamba-fusion-kitti", **TINY["depthmamba"]))
+    model = randomised(zoo.create_model("depthmamba-fusion-kitti", adjust_poses=True, **TINY["depthmamba"]))
     model.spec = zoo.ModelSpec(SIZE, focal_px=90, depth_range=(1, 100))
     return model
 
@@ -63,6 +63,18 @@ def test_without_motion_the_answer_is_the_single_views(model):
 def test_views_may_differ_in_size_and_lens(model):
     result = predict(model, [SHOTS[0], Shot(2, 0, (100, 120), offset_m=0.54)])
     assert result.depth.shape == SIZE and np.isfinite(result.depth).all()
+
+
+def test_several_views_compile_to_one_graph_and_run_under_autocast(model):
+    image, source = (to_tensor([np.array(shot.image())])[..., :32, :48] for shot in SHOTS[:2])
+    motion = torch.tensor(poses.relative(SHOTS[1].world_from_camera, SHOTS[0].world_from_camera)).float()
+    arguments = image, [source], torch.tensor(K).float().expand(1, 2, 3, 3), motion[None, None]
+    with torch.no_grad():
+        expected = model(*arguments)["depth"]
+        compiled = torch.compile(model, fullgraph=True, backend="eager")
+        torch.testing.assert_close(compiled(*arguments)["depth"], expected, rtol=1e-3, atol=0)
+        with torch.autocast("cpu", torch.bfloat16):
+            assert (model(*arguments)["depth"] / expected - 1).abs().mean() < 0.05
 
 
 def test_matching_finds_metres_whatever_the_models_own_focal_length():

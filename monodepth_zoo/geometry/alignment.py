@@ -29,7 +29,7 @@ def missing_turn(
             for x in (target, source, 1 / depth)
         )
         small = scaled_intrinsics(cameras, rows / height, size[1] / width)
-        jacobian = _jacobian(grey[:, 0], small[:, 0])
+        jacobian = motion_jacobian(grey[:, 0], small[:, 0])[:, :3].flatten(2)
         for _ in range(steps):
             drawn, seen = warp(other, 1 / inverse, projection(small[:, 0], small[:, 1], start @ turn))
             residual = (drawn - grey).flatten(1)[..., None]
@@ -41,8 +41,10 @@ def missing_turn(
     return turn
 
 
-def _jacobian(grey: Tensor, intrinsics: Tensor) -> Tensor:
-    """[B, 3, H × W]: how each pixel's brightness changes as its point turns a little about each axis."""
+def motion_jacobian(grey: Tensor, intrinsics: Tensor) -> Tensor:
+    """[B, 6, H, W]: how each pixel's brightness changes as its point turns a little about each axis, and as
+    it moves along each, for a point at depth 1.
+    """
     fx, fy, cx, cy = (
         intrinsics[:, row, column, None, None] for row, column in ((0, 0), (1, 1), (0, 2), (1, 2))
     )
@@ -51,4 +53,4 @@ def _jacobian(grey: Tensor, intrinsics: Tensor) -> Tensor:
     down, across = torch.gradient(grey, dim=(1, 2))
     gx, gy = across * fx, down * fy
     gz = -(gx * x + gy * y)
-    return torch.stack([y * gz - gy, gx - x * gz, x * gy - y * gx], dim=1).flatten(2)
+    return torch.stack([y * gz - gy, gx - x * gz, x * gy - y * gx, gx, gy, gz], dim=1)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monodepth_zoo.errors import InputError, unknown_name
+from monodepth_zoo.geometry.adjustment import adjusted_poses
 from monodepth_zoo.geometry.warping import parallax, projection, scaled_intrinsics
 from monodepth_zoo.inference.spec import ModelSpec
 from monodepth_zoo.models import cost_volumes
@@ -46,11 +47,15 @@ class DepthMamba(DepthModel):
         depths: Sequence[int],
         states: int,
         planes: int,
+        adjust_poses: bool,
     ) -> None:
         super().__init__()
         for kind, name, known in (("backbone", backbone, BACKBONES), ("fusion", fusion, FUSIONS)):
             if name not in known:
                 raise unknown_name(kind, str(name), known)
+        if not isinstance(adjust_poses, bool):
+            raise InputError(f"adjust_poses must be True or False, not {adjust_poses!r:.80}.")
+        self.adjust_poses = adjust_poses
         widths = whole_numbers("widths", widths, 5, 2048)
         self.spec, self.planes = spec, whole_numbers("planes", [planes], 1, 256, smallest=8)[0]
         self.encoder = MambaPyramid(
@@ -111,10 +116,12 @@ class DepthMamba(DepthModel):
         elif intrinsics is None or source_from_target is None:
             raise InputError("sources need intrinsics and source_from_target.")
         else:
+            poses = source_from_target if present is None else source_from_target * present[..., None, None]
+            if self.adjust_poses:
+                poses = adjusted_poses(images, sources, factor * prior.exp(), intrinsics, poses)
             # Scaling the planes' depths lets the sweep work at the model's own focal length.
             scale = torch.cat([factor.expand(-1, 1, 1, 3), torch.ones_like(factor)], dim=3)
-            scale = scale if present is None else scale * present[..., None, None]
-            match = self._match(pyramid, sources, intrinsics, source_from_target * scale, prior)
+            match = self._match(pyramid, sources, intrinsics, poses * scale, prior)
 
         context = self.context[0](maps[FINE]) + upsample(self.context[1](maps[COARSE + 1]), size)
         overall = match.evidence.mean((2, 3), keepdim=True).expand_as(match.evidence)
@@ -210,9 +217,15 @@ def depthmamba_fusion_kitti(
     depths: Sequence[int] = DEPTHS,
     states: int = 1,
     planes: int = 128,
+    adjust_poses: bool = False,
 ) -> DepthMamba:
-    """To 80 m. `widths` run from 1/2 to 1/32, and `depths` from 1/4."""
-    return DepthMamba(ModelSpec(depth_range=(1.0, 100.0)), backbone, fusion, widths, depths, states, planes)
+    """To 80 m. `widths` run from 1/2 to 1/32, and `depths` from 1/4.
+
+    With `adjust_poses`, the pictures correct small errors in the poses before they are matched.
+    """
+    return DepthMamba(
+        ModelSpec(depth_range=(1.0, 100.0)), backbone, fusion, widths, depths, states, planes, adjust_poses
+    )
 
 
 @register_model
@@ -223,7 +236,8 @@ def depthmamba_fusion_ddad(
     depths: Sequence[int] = DEPTHS,
     states: int = 1,
     planes: int = 128,
+    adjust_poses: bool = False,
 ) -> DepthMamba:
     """To 200 m, for DDAD's cameras."""
     spec = ModelSpec(input_size=(384, 640), focal_px=350.0, depth_range=(1.0, 250.0))
-    return DepthMamba(spec, backbone, fusion, widths, depths, states, planes)
+    return DepthMamba(spec, backbone, fusion, widths, depths, states, planes, adjust_poses)
