@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from monodepth_zoo.inference.spec import ModelSpec
     from monodepth_zoo.models.base import DepthModel
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CheckpointError",
     "DepthModel",

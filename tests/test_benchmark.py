@@ -18,6 +18,11 @@ def test_every_suite_agrees_with_its_peers_and_reports(cli):
         assert row["ratio"] == pytest.approx(min(row["peers_ms"].values()) / row["ms"])
 
 
+def test_checkpoints_are_timed_on_request(cli):
+    rows = json.loads(cli("benchmark", "checkpoints", "--small", "--seconds", 0, "--json")[1])["rows"]
+    assert [row["what"] for row in rows] == ["ift-bilateral-kitti, whole predict"]
+
+
 def test_a_wrong_output_is_not_timed():
     with pytest.raises(ZooError, match="differs from peer"):
         race(Case("sum", "1", lambda: [torch.ones(3)], {"peer": lambda: [torch.full((3,), 1.01)]}), CPU, 0)

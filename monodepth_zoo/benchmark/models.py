@@ -17,8 +17,10 @@ from monodepth_zoo.errors import require
 from monodepth_zoo.factory import create_model
 from monodepth_zoo.geometry.cameras import centred
 from monodepth_zoo.geometry.poses import rigid
+from monodepth_zoo.registry import list_models
 
 KITTI_SIZE, KITTI_FOCAL_PX = (375, 1242), 721.5
+POSES = [rigid(translation=(0.02 * z, 0, z)) for z in (0, -1.9, 2.1)]
 
 
 class Monodepth2(nn.Module):
@@ -68,6 +70,11 @@ def _predict(model: Any, *arguments: Any, **options: Any) -> list[Tensor]:
     return [torch.from_numpy(model.predict(*arguments, **options).depth)]
 
 
+def _on_frames(model: Any, frame: Path) -> Contender:
+    views = {"sources": [frame, frame], "poses": POSES} if model.multi_view else {}
+    return partial(_predict, model, frame, focal_px=KITTI_FOCAL_PX, **views)
+
+
 def model_cases(device: torch.device, small: bool) -> Iterator[Case]:
     ift, depth_anything = (
         create_model("ift-bilateral-kitti", pretrained=True, device=device),
@@ -97,8 +104,9 @@ def model_cases(device: torch.device, small: bool) -> Iterator[Case]:
 
 
 def fusion_cases(device: torch.device, small: bool) -> Iterator[Case]:
-    model = create_model("depthmamba-fusion-kitti", device=device, planes=8 if small else 128)
-    poses = [rigid(translation=(0.02 * z, 0, z)) for z in (0, -1.9, 2.1)]
+    model = create_model(
+        "depthmamba-fusion-kitti", pretrained=True, device=device, planes=8 if small else 128
+    )
     precision = partial(torch.autocast, device.type, torch.bfloat16, enabled=device.type != "cpu")
 
     def on(backend: str, contender: Contender) -> Contender:
@@ -114,10 +122,10 @@ def fusion_cases(device: torch.device, small: bool) -> Iterator[Case]:
     size = (32, 64) if small else (192, 640)
     images = torch.rand(3, 1, 3, *size, device=device)
     intrinsics = torch.tensor(centred(model.spec.focal_px, size), device=device).float().expand(1, 3, 3, 3)
-    motion = torch.stack([torch.from_numpy(pose) for pose in poses[1:]])[None].float().to(device)
+    motion = torch.stack([torch.from_numpy(pose) for pose in POSES[1:]])[None].float().to(device)
 
     def step() -> list[Tensor]:
-        model.zero_grad()
+        model.train().zero_grad()
         output = model(images[0], images[1:], intrinsics, motion)
         torch.stack([value.mean() for value in output.values()]).sum().backward()
         return [output["depth"].detach()]
@@ -126,10 +134,15 @@ def fusion_cases(device: torch.device, small: bool) -> Iterator[Case]:
     if small:
         return
     with TemporaryDirectory() as folder:
-        frame = _write_frame(folder)
-        predict = partial(
-            _predict, model, frame, focal_px=KITTI_FOCAL_PX, sources=[frame, frame], poses=poses
-        )
+        predict = _on_frames(model.eval(), _write_frame(folder))
         yield against_reference("fusion, whole predict", "3 JPEGs, 1242×375", predict)
-        peer = {"Depth Anything V2 Small, 644×196": _forward(_depth_anything(), device, 1, 3, 196, 644)}
-        yield Case("fusion, whole predict", "3 JPEGs, 1242×375", on("auto", predict), peer, comparable=False)
+
+
+def checkpoint_cases(device: torch.device, small: bool) -> Iterator[Case]:
+    peer = {"Depth Anything V2 Small, 644×196": _forward(_depth_anything(), device, 1, 3, 196, 644)}
+    with TemporaryDirectory() as folder:
+        frame = _write_frame(folder)
+        for name in list_models("ift-*" if small else "*", pretrained=True):
+            model = create_model(name, pretrained=True, device=device)
+            shape = "3 JPEGs, 1242×375" if model.multi_view else "1242×375 JPEG"
+            yield Case(f"{name}, whole predict", shape, _on_frames(model, frame), peer, comparable=False)

@@ -21,7 +21,9 @@ SUITES = {
     "scan": operators.scan_cases,
     "sweep": operators.sweep_cases,
     "fusion": models.fusion_cases,
+    "checkpoints": models.checkpoint_cases,
 }
+DEFAULT_SUITES = [name for name in SUITES if name != "checkpoints"]  # That one downloads backbones.
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def run_suites(names: Sequence[str], device_name: str, seconds: float, small: bo
     if device.type not in ("cpu", "cuda"):
         raise InputError(f"The kernels run on a CPU or a CUDA or ROCm GPU, not on {device}.")
     torch.manual_seed(0)
-    cases = (case for name in names or SUITES for case in SUITES[name](device, small))
+    cases = (case for name in names or DEFAULT_SUITES for case in SUITES[name](device, small))
     rows: list[Row] = []
     ratios: dict[str, list[float]] = {}
     for case in tqdm(cases, "Timing", unit="case", leave=False, disable=None):

@@ -38,10 +38,21 @@ def _output(spec: ModelSpec) -> str:
 
 def overview(entries: Iterable[ModelInfo]) -> str:
     """One row for each checkpoint, with the scores of its first measurement."""
-    headings = ("Model", "What it suits", "Parameters", "File", "Output", "AbsRel", "Unscaled", "Measured on")
+    headings = (
+        "Model",
+        "What it suits",
+        "CPU time",
+        "Parameters",
+        "File",
+        "Output",
+        "AbsRel",
+        "Unscaled",
+        "Measured on",
+    )
     rows = (
         (
-            f"`{info.name}`", info.summary, f"{info.parameters / 1e6:.1f}M", f"{info.size / 2**20:.1f} MiB",
+            f"`{info.name}`", info.summary, f"{info.predict_ms} ms",
+            f"{info.parameters / 1e6:.1f}M", f"{info.size / 2**20:.1f} MiB",
             _output(info.spec), _score(first.scores, "abs_rel"), _score(first.scores, "unscaled_abs_rel"),
             f"{first.frames} frames, `{first.protocol}`",
         )

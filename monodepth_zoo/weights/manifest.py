@@ -68,6 +68,7 @@ class ModelInfo:
     spec: ModelSpec
     training: Training
     metrics: list[Measurement]
+    predict_ms: int  # From `benchmark checkpoints`, on the CPU that docs/speed.md names.
 
     @property
     def input_size(self) -> tuple[int, int]:

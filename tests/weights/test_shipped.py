@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import asdict
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -32,10 +33,27 @@ def test_an_entry_describes_its_model_and_recipes(name):
         info.parameters == sum(parameter.numel() for parameter in model.parameters()) and not model.training
     )
     assert all(value for key, value in asdict(info.training).items() if key != "teacher")
-    commands = map(shlex.split, info.training.commands)
-    recipes = [load_recipe(command[2]) for command in commands if command[1] == "train"]
-    assert {recipe.model for recipe in recipes} == {name}
-    assert sum(recipe.steps for recipe in recipes) == info.training.steps
+
+
+def recipe_of(command):
+    words = shlex.split(command)
+    return load_recipe(words[2], [value for key, value in pairwise(words) if key == "--set"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_entrys_commands_make_all_that_they_use(name):
+    training, made = zoo.model_info(name).training, {}  # The runs behind each model that exists so far.
+    for command in training.commands:
+        words = shlex.split(command)
+        if words[1] == "release":
+            runs = made[f"local-dir:{words[2]}"]
+            made[runs[-1].model] = runs
+            continue
+        recipe = recipe_of(command)
+        assert recipe.teacher is None or recipe.teacher in made
+        earlier = [] if recipe.start in ("random", "swin", "backbone") else made[recipe.start]
+        made[f"local-dir:{words[words.index('--out') + 1]}"] = [*earlier, recipe]
+    assert sum(recipe.steps for recipe in made[name] if recipe.model == name) == training.steps
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -70,20 +88,23 @@ def test_sources_help_and_wrong_poses_do_no_harm(data):
 
 def test_no_shipped_recipe_trains_on_a_validation_split():
     for info in map(zoo.model_info, NAMES):
-        recipes = [load_recipe(c.split()[2]) for c in info.training.commands if c.split()[1] == "train"]
+        recipes = [recipe_of(c) for c in info.training.commands if c.split()[1] == "train"]
         trained_on = {(source.root, source.split) for recipe in recipes for source in recipe.data}
         assert not trained_on & {(measurement.root, measurement.split) for measurement in info.metrics}
 
 
-def test_a_zoomed_or_cut_frame_gives_the_same_metres(ift, data):
+@pytest.mark.parametrize("name", [name for name in NAMES if zoo.model_info(name).metric])
+def test_a_zoomed_or_cut_frame_gives_the_same_metres(name, data):
     from PIL import Image
 
-    ratios = []
+    model, ratios = zoo.create_model(name, pretrained=True), []
     for path in sorted((data / "kitti/2011_09_26").glob("*_00[3-9]?_sync/image_02/data/*"))[::4]:
         frame = Image.open(path)
-        whole = ift.predict(frame, focal_px=721.5).depth
-        zoomed = ift.predict(frame.crop((207, 62, 1035, 312)).resize((1242, 375)), focal_px=1.5 * 721.5).depth
-        cut = ift.predict(frame.crop((371, 0, 871, 375)), focal_px=721.5).depth
+        whole = model.predict(frame, focal_px=721.5).depth
+        zoomed = model.predict(
+            frame.crop((207, 62, 1035, 312)).resize((1242, 375)), focal_px=1.5 * 721.5
+        ).depth
+        cut = model.predict(frame.crop((371, 0, 871, 375)), focal_px=721.5).depth
         ratios.append(
             [np.median(zoomed[::3, ::3] / whole[62:312:2, 207:1035:2]), np.median(cut / whole[:, 371:871])]
         )
