@@ -66,11 +66,18 @@ def test_the_recorded_scores_are_what_the_file_scores(name, data):
 
 
 @pytest.mark.parametrize(
-    ("name", "bound"), [("ift-bilateral-kitti", 0.17), ("dinov2-bilateral-kitti", 0.105)]
+    ("name", "split", "bound"),
+    [
+        ("ift-bilateral-kitti", "splits/val.txt", 0.125),
+        ("hrnet18-bilateral-kitti", "splits/val.txt", 0.12),
+        ("dinov2-bilateral-kitti", "splits/val.txt", 0.105),
+        ("dinov2-bilateral-general", None, 0.11),
+        ("depthmamba-fusion-ddad", "1", 0.18),
+    ],
 )
-def test_accuracy_does_not_fall_below_its_floor(name, bound):
+def test_accuracy_does_not_fall_below_its_floor(name, split, bound):
     first = zoo.model_info(name).metrics[0]
-    assert (first.split, first.frames) == ("splits/val.txt", 32) and first.scores["abs_rel"] <= bound
+    assert first.split == split and first.scores["abs_rel"] <= bound
 
 
 def test_sources_help_and_wrong_poses_do_no_harm(data):

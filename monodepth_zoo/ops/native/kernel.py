@@ -19,7 +19,7 @@ from . import cache, target
 from .threads import Worker, run_on_threads, thread_count
 
 _OPS_PACKAGE = __name__.rsplit(".", 2)[0]
-_FRESH_BYTES = 4 << 20
+_FRESH_BYTES = 16 << 20
 _loading = threading.Lock()
 
 
