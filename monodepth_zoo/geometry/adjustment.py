@@ -85,7 +85,8 @@ class _Level:
 
         # The normal equations: a block for each pose, a number for each patch, and what couples the two.
         blocks, slopes, couplings = [], [], []
-        stiffness, pull = 1 / DEPTH_SPREAD**2, offsets.flatten(2) / DEPTH_SPREAD**2
+        stiffness = torch.full_like(offsets, DEPTH_SPREAD**-2).flatten(2)
+        pull = stiffness * offsets.flatten(2)
         for index, source in enumerate(self.sources):
             drawn, seen = warp(source, depth, to_sources[:, index])
             residual = drawn - self.target

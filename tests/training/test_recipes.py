@@ -37,7 +37,8 @@ def shrunk(name, overrides=()):
         "spec.focal_px=111",
     ]
     for index in range(len(recipe.data)):
-        changes += [f"data.{index}.{field}" for field in ("dataset=rendered", "split=0-0", "only=all")]
+        fields = ("dataset=rendered", "split=0-0", "only=all", "size=none")
+        changes += [f"data.{index}.{field}" for field in fields]
     if recipe.start == "random":
         changes += [f"options.{key}={json.dumps(value)}" for key, value in TINY[family].items()]
     elif recipe.start.startswith("local-dir:"):

@@ -48,7 +48,7 @@ class Kernel:
             0, 0, 0, row * scratch.itemsize, *map(_word, arguments)
         )
         for phase in range(phases):
-            frame[:3] = phase * tasks, (phase + 1) * tasks, scratch.data_ptr()
+            frame[:3] = [phase * tasks, (phase + 1) * tasks, scratch.data_ptr()]
             run_on_threads(self._worker, ctypes.addressof(frame), threads)
 
 
