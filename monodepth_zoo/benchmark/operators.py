@@ -1,4 +1,4 @@
-"""The operators' cases. Each list starts with the models' own shapes; the rest were not tuned on."""
+"""The operators' cases. Each list starts with the models' own shapes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
