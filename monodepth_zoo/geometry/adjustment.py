@@ -13,12 +13,8 @@ from torch import Tensor
 from monodepth_zoo.geometry.alignment import motion_jacobian
 from monodepth_zoo.geometry.warping import pose_from_vector, projection, scaled_intrinsics, warp
 
-LEVELS = (
-    (16, 2),
-    (8, 2),
-    (4, 3),
-    (2, 1),
-)  # How far the pictures are shrunk, and the Gauss-Newton steps there.
+# How far the pictures are shrunk, and the Gauss-Newton steps there.
+LEVELS = ((16, 2), (8, 2), (4, 3), (2, 1))
 PATCH = 8
 NOISE = 0.03  # A difference in brightness well past this counts as an outlier.
 # How far each unknown is expected to be off: in log depth, in radians, and as a share of the distance moved.
@@ -35,7 +31,7 @@ def adjusted_poses(
     [B, 1 + S, 3, 3]. A source whose matrix is all zeros is ignored.
     """
     with torch.autocast(depth.device.type, enabled=False):
-        poses = given = source_from_target
+        poses, given = source_from_target, _shifts(source_from_target)
         greys = [image.to(depth.dtype).mean(1, keepdim=True) for image in (target, *sources)]
         offsets = torch.zeros_like(depth[..., :1, :1])
         for shrink, steps in LEVELS:
@@ -45,7 +41,7 @@ def adjusted_poses(
             offsets = F.interpolate(offsets, [-(-side // PATCH) for side in level.target.shape[2:]])
             for _ in range(steps):
                 poses, offsets = level.step(poses, offsets, given)
-        before, after = (_shifts(each).norm(dim=2).sum(1) for each in (given, poses))
+        before, after = (shifts.norm(dim=2).sum(1) for shifts in (given, _shifts(poses)))
         poses = poses.clone()
         poses[..., :3, 3] *= (before / after.clamp(min=1e-9))[:, None, None]
         return poses
@@ -77,7 +73,10 @@ class _Level:
         self.per_turn, self.per_shift = motion_jacobian(self.target[:, 0], self.intrinsics[:, 0]).split(3, 1)
 
     def step(self, poses: Tensor, offsets: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
-        """New poses, and new offsets [B, 1, rows, columns] of each patch's log inverse depth."""
+        """New poses, and new offsets [B, 1, rows, columns] of each patch's log inverse depth.
+
+        `given` [B, S, 3] holds the translations that the poses began with, which they are drawn back to.
+        """
         height, width = self.target.shape[2:]
         depth = self.depth * F.interpolate((-offsets).exp(), scale_factor=PATCH)[..., :height, :width]
         per_pose, shifts = torch.cat([self.per_turn, self.per_shift / depth], dim=1), _shifts(poses)
@@ -100,9 +99,9 @@ class _Level:
             slopes.append(slope.sum(2))
             couplings.append(coupling)
 
-        reach = SHIFT_SPREAD * _shifts(given).norm(dim=2, keepdim=True).expand_as(shifts) + 1e-4
+        reach = SHIFT_SPREAD * given.norm(dim=2, keepdim=True).expand_as(shifts) + 1e-4
         prior = torch.cat([torch.full_like(reach, TURN_SPREAD), reach], dim=2).flatten(1) ** -2
-        strayed = F.pad(shifts - _shifts(given), (3, 0)).flatten(1)
+        strayed = F.pad(shifts - given, (3, 0)).flatten(1)
         hessian = torch.diag_embed(torch.stack(blocks, dim=3), dim1=1, dim2=3).flatten(3).flatten(1, 2)
         coupling = torch.cat(couplings, dim=1)
         # The patches are eliminated first, which leaves six unknowns for each source.
@@ -110,6 +109,5 @@ class _Level:
         slope = torch.cat(slopes, dim=1) + prior * strayed - (coupling * pull / stiffness).sum(2)
         change = -torch.linalg.solve_ex(hessian, slope).result.nan_to_num(0, 0, 0)
         moved = ((pull + change[:, None] @ coupling) / stiffness).clamp(-DEPTH_SPREAD, DEPTH_SPREAD)
-        return poses @ pose_from_vector(change.reshape(-1, 6)).view_as(poses), offsets - moved.view_as(
-            offsets
-        )
+        poses = poses @ pose_from_vector(change.reshape(-1, 6)).view_as(poses)
+        return poses, offsets - moved.view_as(offsets)

@@ -66,18 +66,18 @@ def test_the_recorded_scores_are_what_the_file_scores(name, data):
 
 
 @pytest.mark.parametrize(
-    ("name", "split", "bound"),
+    ("name", "split", "frames", "bound"),
     [
-        ("ift-bilateral-kitti", "splits/val.txt", 0.125),
-        ("hrnet18-bilateral-kitti", "splits/val.txt", 0.12),
-        ("dinov2-bilateral-kitti", "splits/val.txt", 0.105),
-        ("dinov2-bilateral-general", None, 0.11),
-        ("depthmamba-fusion-ddad", "1", 0.18),
+        ("ift-bilateral-kitti", "splits/val.txt", 32, 0.125),
+        ("hrnet18-bilateral-kitti", "splits/val.txt", 32, 0.12),
+        ("dinov2-bilateral-kitti", "splits/val.txt", 32, 0.105),
+        ("dinov2-bilateral-general", None, 50, 0.11),
+        ("depthmamba-fusion-ddad", "1", 6, 0.18),
     ],
 )
-def test_accuracy_does_not_fall_below_its_floor(name, split, bound):
+def test_accuracy_does_not_fall_below_its_floor(name, split, frames, bound):
     first = zoo.model_info(name).metrics[0]
-    assert first.split == split and first.scores["abs_rel"] <= bound
+    assert (first.split, first.frames) == (split, frames) and first.scores["abs_rel"] <= bound
 
 
 def test_sources_help_and_wrong_poses_do_no_harm(data):
